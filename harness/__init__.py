@@ -1,0 +1,32 @@
+"""Find which file of a PyTorch model to ship on an x86 CPU, how much faster it is, and at what cost.
+
+Each command is a function here, and takes the command's options as keywords.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from harness import telemetry
+from harness.errors import HarnessError, InputError
+
+telemetry.turn_off()
+
+if TYPE_CHECKING:
+    from harness.commands.compare import compare
+    from harness.commands.export import export
+    from harness.commands.inspect import inspect
+    from harness.commands.predict import predict
+    from harness.commands.report import report
+    from harness.commands.train import train
+
+__all__ = ["HarnessError", "InputError", "compare", "export", "inspect", "predict", "report", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(import_module(f"harness.commands.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

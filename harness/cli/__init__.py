@@ -1,0 +1,5 @@
+"""The command line: parse options, call one public function, print."""
+
+from harness.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,40 @@
+"""`train`."""
+
+from typing import Any
+
+from harness.errors import InputError
+from harness.export import files
+from harness.job.job import open_job
+from harness.job.settings import to_settings
+from harness.options import parse_options
+from harness.records.manifest import Manifest
+from harness.records.training import Training
+from harness.rendering.pages import write_training
+from harness.sources.builtin import DEFAULT, builtin_names, find_builtin
+from harness.training.checkpoints import score_checkpoint, use_checkpoint
+
+
+def train(model: str | None = None, **options: Any) -> Training:
+    """Train a built-in model; write its checkpoint, metrics, learning curve and confusion matrix."""
+    parsed = parse_options("train", options)
+    if not isinstance(model, str | None) or not find_builtin(model or DEFAULT):
+        raise InputError(
+            f"train takes a built-in model ({', '.join(builtin_names())}), not {str(model)[:80]}"
+        )
+    with open_job(model, parsed, forget=("weights",)) as job:
+        if not job.has_data:
+            raise InputError(f"{job.model.label} has no data of its own; give --data")
+        job.read_data()
+        with job.exports.staging() as staging:
+            use_checkpoint(job, staging)
+            training, old = score_checkpoint(job), job.manifest
+            settings = to_settings(job.model, job.options)
+            if old and old.checkpoint == job.checkpoint:
+                old.model_copy(update={"settings": settings}).write(staging)
+                job.exports.publish()
+            else:  # what was exported from another checkpoint is now stale
+                manifest = Manifest(model=job.model.label, checkpoint=job.checkpoint, data=job.splits.summary)
+                manifest.model_copy(update={"settings": settings}).write(staging)
+                job.exports.publish(remove=files.owned(old.variants if old else ()))
+        write_training(training, job.reports)
+        return training

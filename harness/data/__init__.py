@@ -1,0 +1,1 @@
+"""One reader per format, each giving samples that are read a batch at a time."""

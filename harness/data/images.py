@@ -1,0 +1,115 @@
+"""Image files, decoded as they are needed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from harness import limits, progress
+from harness.arrays import Array, Arrays
+from harness.data.labels import label_by_name
+from harness.data.needs import Needs
+from harness.data.pixels import Pipeline, open_picture, pipelines
+from harness.data.samples import Samples, digest
+from harness.errors import InputError
+
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
+SUFFIXES |= {".ppm", ".pgm", ".pbm"}
+SYSTEM_NAMES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+DECODED_AT_ONCE = 256
+
+
+@dataclass(kw_only=True)
+class PictureSamples(Samples):
+    input_name: str
+    pipeline: Pipeline
+
+    def picture(self, row: int) -> Image.Image:
+        raise NotImplementedError
+
+    def read(self, rows: Array) -> Arrays:
+        prepared = [self.pipeline(self.picture(row)) for row in rows]
+        if len({each.shape for each in prepared}) > 1:
+            raise InputError(
+                f"{self.source}: the preprocessing gives images of several sizes; it must give one"
+            )
+        return {self.input_name: np.ascontiguousarray(np.stack(prepared), np.float32)}
+
+    def identities(self) -> list[bytes]:
+        found: list[bytes] = []
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+            for start in range(0, len(self), DECODED_AT_ONCE):
+                progress.tick(f"Reading images: {start} of {len(self)}")
+                rows = range(start, min(start + DECODED_AT_ONCE, len(self)))
+                found += threads.map(lambda row: digest(self.picture(row).tobytes()), rows)
+        return found
+
+
+@dataclass(kw_only=True)
+class ImageFiles(PictureSamples):
+    files: list[str]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def picture(self, row: int) -> Image.Image:
+        return open_picture(Path(self.files[row]))
+
+    def place(self, row: int) -> str:
+        return self.files[row]
+
+
+def find_images(folder: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_raise):
+        folders[:] = sorted(name for name in folders if not name.startswith(SYSTEM_NAMES))
+        if (real := os.path.realpath(parent)) in seen:  # a link back up the tree
+            folders.clear()
+            continue
+        seen.add(real)
+        for name in sorted(files):
+            if Path(name).suffix.lower() in SUFFIXES and not name.startswith(SYSTEM_NAMES):
+                yield Path(parent, name)
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def read_files(files: Sequence[Path], source: str, needs: Needs) -> list[ImageFiles]:
+    limits.refuse_past(limits.SAMPLES, len(files), source, "images")
+
+    def own_size() -> tuple[int, int]:
+        width, height = open_picture(files[0]).size
+        if other := next((file for file in files if open_picture(file).size != (width, height)), None):
+            raise InputError(f"{files[0]} and {other} differ in size; give --input-shape 3,HEIGHT,WIDTH")
+        return height, width
+
+    return [
+        ImageFiles(
+            source=source,
+            files=list(map(str, files)),
+            input_name=needs.only_input("an image").name,
+            pipeline=pipeline,
+            preprocessing=pipeline.described(),
+            classes=needs.classes,
+        )
+        for pipeline in pipelines(needs, own_size)
+    ]
+
+
+def read_folder(folder: Path, needs: Needs) -> list[Samples]:
+    if not (files := list(find_images(folder))):
+        raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
+    places = [file.relative_to(folder).parts for file in files]
+    loose = [file for file, place in zip(files, places, strict=True) if len(place) == 1]
+    if loose and len(loose) < len(files):
+        raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {folder}")
+    readings = read_files(files, str(folder), needs)
+    for reading in readings if not loose else ():
+        label_by_name(reading, [place[0] for place in places], needs)
+    return list(readings)

@@ -1,0 +1,163 @@
+"""Delimited tables as people save them: a sample per row, with the label last or in a `label` column."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from harness.arrays import Array
+from harness.data.arrays import LABEL_NAMES, read_arrays
+from harness.data.needs import Needs
+from harness.data.samples import Samples
+from harness.errors import InputError
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+ROWS_SNIFFED = 50
+DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+INDEX_HEADINGS = ("", "unnamed: 0")
+
+Row = tuple[int, list[str]]  # its line number, and its cells
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, row {line}: not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save the file as UTF-8")
+    return text
+
+
+def split_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
+    """The rows that hold anything, without their empty cells at the end."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not cells[0].startswith("# "):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path}, row {reader.line_num}: {error}") from None
+
+
+def _number(cell: str) -> float | None:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    try:
+        return (
+            None if "_" in cell else float(cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell) else cell)
+        )
+    except ValueError:
+        return None
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(_number(cell) is not None for cell in cells)
+
+
+def _separator(text: str, path: Path) -> str:
+    """The one that leaves the largest share of the cells as numbers."""
+    start = "".join(itertools.islice((line for line in io.StringIO(text) if line.strip()), ROWS_SNIFFED))
+
+    def score(separator: str) -> float:
+        rows = [cells for _, cells in split_rows(start[-100_000:], separator, path)]
+        shares = [_count_numbers(cells) / len(cells) for cells in rows if len(cells) > 1]
+        return sum(shares)
+
+    return max(SEPARATORS, key=score)
+
+
+def _is_header(cells: list[str]) -> bool:
+    counting = [cell for cell in cells if cell] == [str(number) for number in range(sum(map(bool, cells)))]
+    named = any(cell.lower() in LABEL_NAMES for cell in cells)
+    return named or not _count_numbers(cells) or (counting and len(cells) > 10)
+
+
+def _body(text: str, path: Path) -> tuple[list[str] | None, int, Iterator[Row]]:
+    """The header, the width, and the rows below any title and header."""
+    rows = split_rows(text, _separator(text, path), path)
+    start = list(itertools.islice(rows, ROWS_SNIFFED))
+    widths = Counter(len(cells) for _, cells in start if not _is_header(cells) and _count_numbers(cells))
+    if not widths:
+        raise InputError(f"{path} holds no rows of numbers")
+    width = max(widths, key=lambda each: (widths[each], each))
+    header = None
+    while True:
+        cells = start[0][1]
+        is_title = (
+            len(cells) != width and _number(cells[0]) is None and 2 * _count_numbers(cells) <= len(cells)
+        )
+        if not is_title and not _is_header(cells):
+            break
+        header = cells if len(cells) == width else header
+        del start[0]
+        if not start:
+            raise InputError(f"{path} holds no rows of numbers")
+    return header, width, (row for row in itertools.chain(start, rows) if row[1] != header)
+
+
+def _values(cells: list[str], place: str) -> Array:
+    try:
+        values = np.array(cells, np.float64)
+    except ValueError:
+        values = np.array([math.nan if (number := _number(cell)) is None else number for cell in cells])
+    if not np.isfinite(values).all():
+        cell = cells[int(np.flatnonzero(~np.isfinite(values))[0])]
+        raise InputError(f"{place}: {cell!r} is not a finite number" if cell else f"{place}: a cell is empty")
+    return values
+
+
+def read_table(path: Path, needs: Needs) -> list[Samples]:
+    text = read_text(path)
+    header, width, rows = _body(text, path)
+    headings = [cell.lower() for cell in header or ()]
+    first = 1 if headings and headings[0] in INDEX_HEADINGS else 0  # the row numbers that pandas writes
+    named = next((column for column, heading in enumerate(headings) if heading in LABEL_NAMES), None)
+    shape = needs.only_input(f"the table {path}").fixed_shape
+    wanted = math.prod(shape) if shape else None
+    label_column = width - 1 if named is None and width - first not in (wanted, 1) else named
+    lines, features, labels, commas = [], [], [], {}
+    for line, cells in rows:
+        place = f"{path}, row {line}"
+        if len(cells) != width:
+            raise InputError(f"{place} has {len(cells)} values, where the other rows have {width}")
+        if label_column is not None and not (label := cells.pop(label_column)):
+            raise InputError(f"{place}: the label is empty")
+        if "," in "".join(cells):
+            commas |= {bool(THOUSANDS.fullmatch(cell)): f"{place}: {cell!r}" for cell in cells if "," in cell}
+        features.append(_values(cells[first:], place))
+        labels += [label] if label_column is not None else []
+        lines.append(line)
+    if set(commas) == {True}:
+        raise InputError(
+            f"{commas[True]} could hold a decimal comma or a thousands separator; write it plainly"
+        )
+    table = np.stack(features)
+    if wanted and table.shape[1] != wanted:
+        raise InputError(f"{path}, row {lines[0]} has {width} values; the model takes {wanted}, then a label")
+    if label_column is None:
+        return read_arrays({"": table}, str(path), needs, lines)
+    numbers = [_number(label) for label in labels]
+    if None not in numbers:
+        readings = read_arrays({"": table, "labels": np.array(numbers)}, str(path), needs, lines)
+        if named is None and not wanted:  # the model may want the last column too
+            readings += read_arrays(
+                {"": np.column_stack([table, np.array(numbers)])}, str(path), needs, lines
+            )
+        return readings
+    if 2 * numbers.count(None) < len(numbers):
+        row = numbers.index(None)
+        raise InputError(
+            f"{path}, row {lines[row]}: the label {labels[row]!r} is not a number, as the others are"
+        )
+    return read_arrays({"": table, "labels": np.array(labels)}, str(path), needs, lines)

@@ -1,0 +1,110 @@
+"""Lines of text, or a table with a `text` column, for a model that has a tokenizer."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness import limits
+from harness.arrays import Array, Arrays
+from harness.data.arrays import LABEL_NAMES
+from harness.data.labels import label_by_name, label_by_value
+from harness.data.needs import Needs
+from harness.data.samples import Samples, digest
+from harness.data.tables import ROWS_SNIFFED, read_text, split_rows
+from harness.errors import InputError
+from harness.sources.processors import tokenizer
+
+TEXT_HEADINGS = ("text", "sentence")
+TABLE_SUFFIXES = (".csv", ".tsv")
+LONGEST_BY_DEFAULT = 512
+
+
+@dataclass(kw_only=True)
+class TextSamples(Samples):
+    texts: list[str]
+    lines: list[int]
+    processor: str
+    dtypes: dict[str, str]
+    required: list[str]
+    longest: int
+    fixed_length: bool
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def read(self, rows: Array) -> Arrays:
+        tokens = tokenizer(self.processor)(
+            [self.texts[row] for row in rows],
+            padding="max_length" if self.fixed_length else "longest",
+            truncation=True,
+            max_length=self.longest,
+            return_token_type_ids="token_type_ids" in self.required or None,
+            return_tensors="np",
+        )
+        return {name: tokens[name].astype(dtype) for name, dtype in self.dtypes.items() if name in tokens}
+
+    def identities(self) -> list[bytes]:
+        return [digest(text.encode()) for text in self.texts]
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, row {self.lines[row]}"
+
+
+def from_texts(texts: list[str], lines: list[int], source: str, needs: Needs) -> TextSamples:
+    if needs.processor is None:
+        raise InputError(
+            f"{source} is text, but the model has no tokenizer; name one with --processor hf:NAME"
+        )
+    if not texts:
+        raise InputError(f"{source} holds no text")
+    limits.refuse_past(limits.SAMPLES, len(texts), source, "lines")
+    fixed = needs.inputs[0].fixed_shape
+    own_limit = tokenizer(needs.processor).model_max_length
+    longest = fixed[0] if fixed else own_limit if own_limit <= limits.SEQUENCE_LENGTH else LONGEST_BY_DEFAULT
+    return TextSamples(
+        source=source,
+        texts=texts,
+        lines=lines,
+        processor=needs.processor,
+        dtypes={spec.name: spec.dtype or "int64" for spec in needs.inputs},
+        required=[spec.name for spec in needs.inputs if spec.required],
+        longest=longest,
+        fixed_length=fixed is not None,
+        classes=needs.classes,
+        preprocessing={"tokenizer": type(tokenizer(needs.processor)).__name__, "truncated_at": longest},
+    )
+
+
+def read_text_file(path: Path, needs: Needs) -> list[Samples]:
+    text = read_text(path)
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        return [from_texts(list(lines.values()), list(lines), str(path), needs)]
+    for separator in "\t;|,":
+        for line, header in itertools.islice(split_rows(text, separator, path), ROWS_SNIFFED):
+            headings = [cell.lower() for cell in header]
+            if set(headings) & set(TEXT_HEADINGS) and (len(headings) > 1 or separator == ","):
+                rows = {number: cells for number, cells in split_rows(text, separator, path) if number > line}
+                return [_from_rows(rows, headings, path, needs)]
+    raise InputError(f"{path} has no column named text; plain lines of text go in a .txt file")
+
+
+def _from_rows(rows: dict[int, list[str]], headings: list[str], path: Path, needs: Needs) -> Samples:
+    for line, cells in rows.items():
+        if len(cells) != len(headings):
+            raise InputError(
+                f"{path}, row {line} has {len(cells)} values, where the header has {len(headings)}"
+            )
+    columns = {heading: [cells[index] for cells in rows.values()] for index, heading in enumerate(headings)}
+    texts = next(columns[heading] for heading in TEXT_HEADINGS if heading in columns)
+    samples = from_texts(texts, list(rows), str(path), needs)
+    if labels := next((columns[heading] for heading in LABEL_NAMES if heading in columns), None):
+        try:
+            numbers = np.array(labels, np.float64)
+        except ValueError:
+            label_by_name(samples, labels, needs)
+        else:
+            label_by_value(samples, numbers, needs)
+    return samples

@@ -1,0 +1,1 @@
+"""Makes each variant's file, checks it, and keeps the manifest."""

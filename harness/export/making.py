@@ -1,0 +1,109 @@
+"""Runs the builders, two at a time where they are independent."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import progress
+from harness.errors import InputError, Unavailable, VariantError
+from harness.export import files
+from harness.export.build import BuildJob
+from harness.job.job import Job
+from harness.measure import machine
+from harness.records.variants import VariantResult
+from harness.runtimes.base import FP32_FILE, Variant
+from harness.runtimes.registry import ORT_FP32
+from harness.worker.process import Worker
+
+MOST_CALIBRATION_SAMPLES, FEWEST_CALIBRATION_SAMPLES = 16_384, 256
+CALIBRATION_INPUT_BYTES = 2**27
+CALIBRATION_WEIGHT_BYTES = 2**35  # weights times samples
+COPIES_WHILE_BUILDING = 12
+NEARLY_FULL_BYTES = 2**20
+
+
+def calibration_count(job: Job) -> int:
+    """All the training rows, unless the samples or the model are large."""
+    affordable = min(
+        CALIBRATION_INPUT_BYTES // job.splits.test.sample_bytes,
+        CALIBRATION_WEIGHT_BYTES // max(job.facts.weight_bytes, 1),
+    )
+    default = max(FEWEST_CALIBRATION_SAMPLES, min(affordable, MOST_CALIBRATION_SAMPLES))
+    return job.options.calibration_samples or default
+
+
+def build_job(job: Job, folder: Path) -> BuildJob:
+    rows = job.splits.train if job.has_data else job.splits.test
+    return BuildJob(
+        module=job.model.module,
+        onnx=job.model.onnx,
+        fp32=folder / FP32_FILE,
+        signature=job.signature,
+        example=job.feed(job.signature.fixed_batch or 2),  # an example of one would fix the batch size
+        calibration=rows.first(calibration_count(job)),
+        opset=job.options.opset,
+        keep_float=job.options.keep_float or [],
+        scratch=job.scratch,
+    )
+
+
+class Maker:
+    def __init__(self, job: Job, folder: Path, results: dict[str, VariantResult]) -> None:
+        self.job, self.folder, self.results = job, folder, results
+        self.given = build_job(job, folder)
+
+    def make(self, variants: Sequence[Variant]) -> None:
+        from_module = [v for v in variants if v.needs_module]
+        from_onnx = [v for v in variants if not v.needs_module and v.name != ORT_FP32]
+        fp32 = [v for v in variants if v.name == ORT_FP32]
+        roomy = COPIES_WHILE_BUILDING * self.job.facts.weight_bytes < machine.available_memory()
+        # The ONNX files follow one from another, and PyTorch's are made beside them.
+        lines = (
+            [fp32 + from_onnx, from_module]
+            if roomy and not self.job.options.max_memory
+            else [fp32 + from_onnx + from_module]
+        )
+        with Worker(self.job.options.timeout) as second:
+            workers = [lambda: self.job.worker, lambda: second if second.alive else self.job.worker]
+            while any(lines):
+                heads = [
+                    (line.pop(0), worker()) for line, worker in zip(lines, workers, strict=False) if line
+                ]
+                if len(heads) == 2 and heads[0][1] is heads[1][1]:
+                    lines[1].insert(0, heads.pop()[0])
+                for variant, worker in [head for head in heads if self._start(*head)]:
+                    self._finish(variant, worker)
+
+    def _start(self, variant: Variant, worker: Worker) -> bool:
+        assert variant.builder and variant.file
+        if not variant.needs_module and variant.name != ORT_FP32 and not self.given.fp32.exists():
+            self._fail(variant, VariantError(f"it needs {FP32_FILE}, which could not be made"))
+            return False
+        progress.step(f"Making {variant.file}")
+        worker.submit(variant.builder, self.given, self.folder / variant.file)
+        return True
+
+    def _finish(self, variant: Variant, worker: Worker) -> None:
+        path = self.folder / str(variant.file)
+        try:
+            built = worker.result()
+        except VariantError as error:
+            for place in (self.folder, self.job.scratch):  # native code reports this in its own words
+                if shutil.disk_usage(place).free < NEARLY_FULL_BYTES:
+                    raise InputError(f"no space left on the disk that holds {place}") from None
+            for leftover in self.folder.glob(f"{path.stem}.*"):
+                leftover.unlink()
+            self._fail(variant, error)
+            return
+        result = VariantResult(name=variant.name, status="ok", precision=variant.precision)
+        result.recipe, result.kernels = (built.recipe, built.kernels) if built else ({}, None)
+        files.record_file(result, path)
+        self.results[variant.name] = result
+
+    def _fail(self, variant: Variant, error: VariantError) -> None:
+        self.results[variant.name] = VariantResult(
+            name=variant.name,
+            status="skipped" if isinstance(error, Unavailable) else "failed",
+            reason=str(error),
+            precision=variant.precision,
+        )

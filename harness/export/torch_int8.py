@@ -1,0 +1,116 @@
+"""PyTorch's static INT8: in eager mode for a model with stubs, and in graph mode for any other."""
+
+import dataclasses
+import importlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from harness.errors import Unavailable, VariantError, describe
+from harness.export.build import BuildJob, Built
+from harness.export.torchscript import save_frozen
+from harness.records.variants import Kernels
+from harness.runtimes.torch_int8 import ENGINE, use_engine
+from harness.sources.modules import Flat, Network, load_network, to_tensors
+
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+FUSIONS = (
+    (CONVOLUTIONS, NORMS, (nn.ReLU,)),
+    (CONVOLUTIONS, NORMS),
+    (CONVOLUTIONS, (nn.ReLU,)),
+    ((nn.Linear,), (nn.ReLU,)),
+    ((nn.Linear,), (nn.BatchNorm1d,)),
+)
+
+
+def _quantization() -> Any:
+    try:
+        return importlib.import_module("torch.ao.quantization")
+    except ImportError:
+        raise Unavailable("this PyTorch has no torch.ao.quantization; try torch-int8-pt2e") from None
+
+
+def _fuse(model: Any) -> None:
+    if hasattr(model, "fuse_model"):
+        model.fuse_model()
+        return
+    for chain in [module for module in model.modules() if isinstance(module, nn.Sequential)]:
+        names = list(chain._modules)
+        for start in range(len(names)):
+            for pattern in FUSIONS:
+                run = list(chain)[start : start + len(pattern)]
+                if len(run) == len(pattern) and all(
+                    type(m) in kinds for m, kinds in zip(run, pattern, strict=True)
+                ):
+                    _quantization().fuse_modules(chain, names[start : start + len(pattern)], inplace=True)
+                    break
+
+
+def _calibrate(network: Network, job: BuildJob) -> None:
+    with torch.no_grad():
+        for feed in job.calibration_feeds():
+            network(to_tensors(feed))
+
+
+def _with_stubs(network: Network, job: BuildJob) -> Network:
+    quantization, model = _quantization(), network.module
+    _fuse(model)
+    model.qconfig = quantization.get_default_qconfig(ENGINE)
+    quantization.prepare(model, inplace=True)
+    _calibrate(network, job)
+    quantization.convert(model, inplace=True)
+    return network
+
+
+def _by_graph(network: Network, job: BuildJob) -> Network:
+    graph_mode = importlib.import_module("torch.ao.quantization.quantize_fx")
+    names = list(job.example)
+    entry = _with_arity(Flat(network, names), len(names))
+    mapping = _quantization().get_default_qconfig_mapping(ENGINE)
+    try:
+        observed = graph_mode.prepare_fx(entry, mapping, tuple(to_tensors(job.example).values()))
+    except Exception as error:
+        raise VariantError(
+            f"PyTorch's graph-mode quantizer cannot trace it: {describe(error, 200)}"
+        ) from None
+    traced = Network(observed, [], [], 0)
+    _calibrate(traced, job)
+    return dataclasses.replace(traced, module=graph_mode.convert_fx(observed))
+
+
+def _with_arity(flat: Flat, count: int) -> nn.Module:
+    """torch.fx cannot trace *args, so this gives `forward` a parameter for each input."""
+    graph = torch.fx.Graph()
+    inputs = tuple(graph.placeholder(f"input_{index}") for index in range(count))
+    graph.output(graph.call_module("flat", inputs))
+    return torch.fx.GraphModule({"flat": flat}, graph).eval()
+
+
+def convert(job: BuildJob) -> tuple[Network, str]:
+    assert job.module is not None
+    if job.module.form in ("program", "torchscript"):
+        raise Unavailable("PyTorch's quantizer needs the model's Python class")
+    use_engine()
+    network = load_network(job.module)
+    if any(isinstance(module, _quantization().QuantStub) for module in network.module.modules()):
+        return _with_stubs(network, job), "eager, with stubs"
+    return _by_graph(network, job), "graph"
+
+
+def count_kernels(model: nn.Module) -> Kernels:
+    layers = list(model.modules())
+    packed = [type(m).__name__ for m in layers if hasattr(m, "_weight_bias") and hasattr(m, "scale")]
+    floating = [type(m).__name__ for m in layers if isinstance(m, (*CONVOLUTIONS, nn.Linear, nn.RNNBase))]
+    return Kernels(integer=Counter(f"quantized {name}" for name in packed), floating=Counter(floating))
+
+
+def build(job: BuildJob, path: Path) -> Built:
+    network, mode = convert(job)
+    save_frozen(network, job, path)
+    # The x86 defaults keep activations to 7 bits, so sums cannot saturate on a CPU without VNNI.
+    recipe = {"mode": mode, "backend": ENGINE, "activations": "uint8, 7 bits", "weights": "int8, per channel"}
+    return Built(recipe | {"calibration_samples": len(job.calibration)}, count_kernels(network.module))

@@ -1,0 +1,1 @@
+"""Tools on ONNX graphs that export, explain and tune share."""

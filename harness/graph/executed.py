@@ -1,0 +1,39 @@
+"""The graph that onnxruntime really runs. It suits this CPU alone, so it is read and never shipped."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import onnx
+import onnxruntime
+
+from harness.records.variants import Kernels
+from harness.runtimes import ort
+
+INTEGER_KERNELS = {
+    "QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "ConvInteger",
+    "DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "QAttention", "MatMulNBits",
+}  # fmt: skip
+FLOAT_KERNELS = {
+    "Conv", "FusedConv", "NhwcFusedConv", "ConvTranspose", "Gemm", "FusedGemm", "MatMul", "FusedMatMul",
+    "Attention", "LSTM", "GRU", "RNN",
+}  # fmt: skip
+
+
+def open_with_graph(
+    model: Path, options: onnxruntime.SessionOptions
+) -> tuple[onnxruntime.InferenceSession, onnx.GraphProto]:
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        options.optimized_model_filepath = str(Path(folder, "executed.onnx"))
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        session = ort.open_session(model, options)
+        return session, onnx.load(options.optimized_model_filepath, load_external_data=False).graph
+
+
+def count_kernels(model: Path) -> Kernels:
+    _, graph = open_with_graph(model, ort.session_options(1))
+    operators = [node.op_type for node in graph.node]
+    return Kernels(
+        integer=Counter(name for name in operators if name in INTEGER_KERNELS),
+        floating=Counter(name for name in operators if name in FLOAT_KERNELS),
+    )

@@ -1,0 +1,19 @@
+"""Saves a graph as a file that can be shipped."""
+
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from harness.sources.onnx_file import IR_WITHOUT_NEW_TYPES, ONE_FILE_BYTES
+
+
+def save(model: ir.Model, path: Path) -> None:
+    # Exporters leave stack traces there, with the paths of the user's machine.
+    common.ClearMetadataAndDocStringPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+    model.ir_version = min(model.ir_version, IR_WITHOUT_NEW_TYPES)
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
+    ir.save(
+        model, path, format="protobuf", external_data=f"{path.name}.data" if size > ONE_FILE_BYTES else None
+    )

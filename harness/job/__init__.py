@@ -1,0 +1,1 @@
+"""Brings a model and its data together: the first step of every command."""

@@ -1,0 +1,223 @@
+"""Finds by trial which reading of the data a model takes, and which of its sizes are free."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness import limits
+from harness.arrays import Arrays
+from harness.data.labels import check_range
+from harness.data.needs import Needs
+from harness.data.random_inputs import SEQUENCE_LENGTH
+from harness.data.samples import Samples, resized
+from harness.errors import InputError, VariantError
+from harness.options import ANY_NAME, OutputKind, nearest
+from harness.parity.classes import class_axis
+from harness.records.model import Signature, Tensor
+from harness.worker.process import Worker
+
+BATCH = "batch"
+FREE_BATCHES = (2, 3)
+LIKELY_FIXED_BATCHES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 50, 64, 100, 128, 256)
+TRIAL_BYTES = 2**26
+SIZE_STEP = 32  # most networks halve an image five times
+
+Shapes = dict[str, list[int]]
+
+
+def _rows(samples: Samples, count: int) -> Arrays:
+    return samples.read(np.arange(count) % len(samples))
+
+
+def _shapes(feed: Arrays) -> Shapes:
+    return {name: list(array.shape[1:]) for name, array in feed.items()}
+
+
+class Probe:
+    """Runs the reference, which is already loaded in the worker."""
+
+    def __init__(self, worker: Worker, needs: Needs) -> None:
+        self.worker, self.needs = worker, needs
+        self.fixed_batch = needs.facts.fixed_batch
+        self.last_error = ""
+
+    def run(self, feed: Arrays) -> Arrays | None:
+        try:
+            return self.worker.call("harness.measure.bench:run", [feed])[0][0]
+        except VariantError as error:
+            if not self.worker.alive:
+                raise InputError(f"the model {error}") from None
+            self.last_error = str(error)
+            return None
+
+    def choose(self, readings: Sequence[Samples]) -> Samples:
+        """The first reading on which the model runs."""
+        for reading in readings:
+            sizes = [self.fixed_batch] if self.fixed_batch else FREE_BATCHES
+            outputs = [self.run(_rows(reading, size)) for size in sizes]
+            if all(each is not None for each in outputs):
+                return reading
+            if reading is readings[0]:
+                first_error = self.last_error
+        for reading in readings if not self.fixed_batch else ():
+            sample_bytes = sum(array.nbytes for array in _rows(reading, 1).values())
+            for size in (*(self.needs.options.batch or ()), *LIKELY_FIXED_BATCHES):
+                if size * sample_bytes <= TRIAL_BYTES and self._answers_each(_rows(reading, size), size):
+                    self.fixed_batch = size
+                    return reading
+        shown = ", ".join(f"{name} {a.dtype}{list(a.shape[1:])}" for name, a in _rows(readings[0], 1).items())
+        raise InputError(
+            f"the model does not run on {readings[0].source} (samples of {shown}): {first_error}"
+        )
+
+    def _answers_each(self, feed: Arrays, size: int) -> bool:
+        """Wrong shapes can run at some batch size by luck, but not with an answer for each sample."""
+        return any(output.shape[:1] == (size,) for output in (self.run(feed) or {}).values())
+
+    def signature(self, samples: Samples) -> Signature:
+        feed = _rows(samples, self.fixed_batch or FREE_BATCHES[0])
+        outputs = self.run(feed)
+        if not outputs:
+            raise InputError("the model returns no tensor")
+        again = self.run(feed) or {}
+        if not all(np.allclose(again[n], outputs[n], 1e-4, 1e-5, equal_nan=True) for n in outputs):
+            raise InputError(
+                "the model gives different outputs for the same input, so parity cannot be checked. "
+                "Is dropout or noise active in eval mode, or was it saved in training mode?"
+            )
+        free = self._free_sizes(feed)
+        timed = self._timed_shapes(feed, free)
+        if self.run(resized(feed, timed)) is None:
+            raise InputError(f"the model does not run at the size to be timed, {timed}: {self.last_error}")
+        other, other_outputs = self._other_shapes(feed, free, timed)
+        larger = None if self.fixed_batch else self.run(_rows(samples, FREE_BATCHES[1]))
+        return Signature(
+            inputs=[
+                Tensor(
+                    name=name,
+                    dtype=array.dtype.name,
+                    shape=[
+                        self.fixed_batch or BATCH,
+                        *(
+                            free[name].get(axis, size) if other else size
+                            for axis, size in enumerate(timed[name])
+                        ),
+                    ],
+                )
+                for name, array in feed.items()
+            ],
+            outputs=[_output(name, outputs, larger, other_outputs) for name in outputs],
+            output_kinds=self._kinds(outputs, samples),
+            fixed_batch=self.fixed_batch,
+            timed_shapes=timed,
+            other_shapes=other,
+        )
+
+    def _free_sizes(self, feed: Arrays) -> dict[str, dict[int, str]]:
+        """For each input, the names of the sample axes that are meant to be free."""
+        options, declared = self.needs.options, {spec.name: spec.shape for spec in self.needs.facts.inputs}
+        tokens = next((a.shape[1] for a in feed.values() if a.ndim == 2 and a.dtype.kind == "i"), None)
+        if tokens is None and options.sequence_length:
+            tokens = next((array.shape[1] for array in feed.values() if array.ndim > 1), None)
+        free: dict[str, dict[int, str]] = {}
+        for name, array in feed.items():
+            if (shape := declared.get(name)) is not None:
+                free[name] = {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
+            elif options.free_size and array.ndim == 4:
+                free[name] = {1: "height", 2: "width"}
+            else:
+                free[name] = {0: "sequence"} if array.shape[1:2] == (tokens,) else {}
+        return free
+
+    def _timed_shapes(self, feed: Arrays, free: dict[str, dict[int, str]]) -> Shapes:
+        shapes = _shapes(feed)
+        length = self.needs.options.sequence_length
+        sequences = [name for name in feed if list(free[name]) == [0]]
+        if length and not sequences and not any(shape[:1] == [length] for shape in shapes.values()):
+            raise InputError("--sequence-length was given, but no input of the model has a free length")
+        for name in sequences:
+            shapes[name][0] = length or (SEQUENCE_LENGTH if self.needs.facts.takes_text else shapes[name][0])
+        size = sum(np.prod(shapes[name], dtype=float) * array.itemsize for name, array in feed.items())
+        limits.refuse_past(limits.BATCH_BYTES // 8, int(size), "one sample")
+        return shapes
+
+    def _other_shapes(
+        self, feed: Arrays, free: dict[str, dict[int, str]], timed: Shapes
+    ) -> tuple[Shapes | None, Arrays | None]:
+        if not any(free.values()):
+            return None, None
+        for change in (-3, SIZE_STEP):
+            other = {
+                name: [
+                    max(2, size + change) if axis in free[name] else size for axis, size in enumerate(shape)
+                ]
+                for name, shape in timed.items()
+            }
+            if other != timed and (outputs := self.run(resized(feed, other))):
+                return other, outputs
+        if self.needs.options.free_size:
+            raise InputError(f"--free-size: the model takes only one image size: {self.last_error}")
+        return None, None
+
+    def _kinds(self, outputs: Arrays, samples: Samples) -> dict[str, OutputKind]:
+        asked = self.needs.options.output_kind or {}
+        for name in asked.keys() - {ANY_NAME, *outputs}:
+            raise InputError(f"--output-kind: the model has no output {name!r}; {nearest(name, outputs)}")
+        known = {
+            name: asked.get(name, asked.get(ANY_NAME, self.needs.facts.output_kinds.get(name)))
+            for name in outputs
+        }
+        if samples.labels is not None:
+            fitting = [name for name in outputs if known[name] in (None, "logits")]
+            fitting = [name for name in fitting if _class_count(outputs[name], samples)]
+            if fitting:
+                known[max(fitting, key=lambda name: _likeness(name, outputs[name], known[name], samples))] = (
+                    "logits"
+                )
+            else:
+                samples.labels = None
+                samples.notes.append(
+                    "No output holds class logits that fit the labels, so they were not used."
+                )
+        if self.needs.classes and len(outputs) == 1:
+            known = {name: kind or "logits" for name, kind in known.items()}
+        return {name: kind or "values" for name, kind in known.items()}
+
+
+def _class_count(output: np.ndarray, samples: Samples) -> int | None:
+    """How many classes this output scores for each label, if it can be their logits at all."""
+    if samples.labels is None or output.dtype.kind != "f" or not output.ndim:
+        return None
+    axis = class_axis(output.shape, samples.labels.shape)
+    if axis is None:
+        return None
+    if axis == output.ndim or output.shape[axis] == 1:  # a yes-or-no logit, or else a regression
+        return 2 if np.isin(samples.labels, (0, 1)).all() else None
+    return int(output.shape[axis])
+
+
+def _likeness(name: str, output: np.ndarray, kind: str | None, samples: Samples) -> tuple[bool, bool, int]:
+    assert samples.labels is not None
+    spare = (_class_count(output, samples) or 0) - int(samples.labels.max()) - 1
+    return kind == "logits", "logit" in name.lower(), -spare if spare >= 0 else -(2**31)
+
+
+def check_labels(probe: Probe, samples: Samples, signature: Signature) -> None:
+    outputs = probe.run(_rows(samples, signature.fixed_batch or FREE_BATCHES[0])) or {}
+    logits = [outputs[name] for name, kind in signature.output_kinds.items() if kind == "logits"]
+    count = next(filter(None, (_class_count(output, samples) for output in logits)), None)
+    if count is None:
+        samples.labels = None
+        return
+    check_range(samples, count)
+    if (named := probe.needs.options.classes) and len(named) != count:
+        raise InputError(f"--classes names {len(named)} classes, but the model has {count}")
+
+
+def _output(name: str, outputs: Arrays, larger: Arrays | None, resized_outputs: Arrays | None) -> Tensor:
+    shape: list[int | str] = list(outputs[name].shape)
+    for other, free_name in ((resized_outputs, "free"), (larger, BATCH)):
+        if other and name in other and other[name].ndim == len(shape):
+            for axis, size in enumerate(other[name].shape):
+                shape[axis] = free_name if size != outputs[name].shape[axis] else shape[axis]
+    return Tensor(name=name, dtype=outputs[name].dtype.name, shape=shape)

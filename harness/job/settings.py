@@ -1,0 +1,52 @@
+"""A command without --data goes on with the data, weights and preprocessing that the manifest names."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from harness import progress
+from harness.data.read import is_path
+from harness.errors import InputError
+from harness.options import Options, as_text
+from harness.records.manifest import Manifest
+from harness.sources.facts import Model
+
+PATHS = ("data", "test_data", "weights")
+SCALING = ("normalize", "mean", "std", "processor", "transform")
+RECALLED = (
+    *PATHS, "normalize", "mean", "std", "processor", "resize", "input_shape", "classes", "sequence_length",
+    "free_size", "output_kind", "epochs", "seed", "opset", "calibration_samples", "keep_float",
+    "atol", "min_sqnr", "max_drop",
+)  # fmt: skip
+NOT_RECALLABLE = "python"
+
+
+def to_settings(model: Model, options: Options) -> dict[str, Any]:
+    settings: dict[str, Any] = {"model": model.identity}
+    for name, value in options.given().items():
+        if name == "transform" or (name in PATHS and not is_path(value)):
+            settings[NOT_RECALLABLE] = True
+        elif name in PATHS:
+            settings[name] = str(Path(value).expanduser().resolve())
+        elif name in RECALLED:
+            settings[name] = value if isinstance(value, list) else as_text(value)
+    return settings
+
+
+def recall(model: Model, options: Options, manifest: Manifest | None, forget: tuple[str, ...]) -> Options:
+    settings = manifest.settings if manifest else {}
+    if options.data is not None or model.live or settings.get("model") != model.identity:
+        return options
+    if settings.get(NOT_RECALLABLE):
+        raise InputError(
+            f"{options.exports / model.name} was made from data or a transform given in Python. "
+            "Give the data again, or another --name"
+        )
+    given = options.given()
+    superseded = forget + (SCALING if given.keys() & SCALING else ())
+    recalled = {n: v for n, v in settings.items() if n in RECALLED and n not in given and n not in superseded}
+    for name in recalled.keys() & PATHS:
+        recalled[name] = min(recalled[name], os.path.relpath(recalled[name]), key=len)
+    if "data" in recalled:
+        progress.step(f"Going on with {recalled['data']}, which the manifest names")
+    return Options(**recalled, **given)

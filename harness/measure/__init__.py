@@ -1,0 +1,1 @@
+"""Paired timing: workers, the schedule, statistics and facts about the machine."""

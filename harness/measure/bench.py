@@ -1,0 +1,120 @@
+"""The inside of a timing worker, which holds one loaded variant. It imports no runtime but that one."""
+
+import copy
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter, perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from harness.arrays import Array, Arrays
+from harness.measure import facilities
+from harness.runtimes.base import Runner, Target
+
+WARM_UP_WINDOW = 0.002
+WARM_UP_WINDOWS = range(3, 200)
+STEADY_WITHIN = 0.97
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    first_call: float
+    steady_call: float
+    peak_bytes: int | None
+
+
+@dataclass
+class _Held:
+    runner: Runner
+    calls: dict[int, Callable[[], Any]] = field(default_factory=dict)
+    schedule_files: list[Path] = field(default_factory=list)
+
+
+_held: list[_Held] = []
+
+
+def import_runtime(loader: str, target: Target) -> int | None:
+    """Returns the memory that the runtime takes with no model."""
+    pkgutil.resolve_name(loader)
+    if target.module and target.module.form == "hub":
+        pkgutil.resolve_name("harness.sources.hub_model")
+    return facilities.memory("VmRSS")
+
+
+def load(loader: str, target: Target, threads: int) -> tuple[float, bool]:
+    _held.clear()  # with its thread pool
+    start = perf_counter()
+    runner = pkgutil.resolve_name(loader)(target, threads)
+    _held.append(_Held(runner))
+    return perf_counter() - start, runner.compiles
+
+
+def run(feeds: list[Arrays]) -> tuple[list[Arrays], float]:
+    """The outputs for each feed, and the time of the quickest call per sample."""
+    runner, outputs, quickest = _held[0].runner, [], float("inf")
+    with runner.context():
+        for feed in feeds:
+            call = runner.bind(feed)
+            start = perf_counter()
+            result = call()
+            quickest = min(quickest, (perf_counter() - start) / len(next(iter(feed.values()))))
+            outputs.append(copy.deepcopy(runner.read(result)))  # a runtime may reuse its buffers
+    return outputs, quickest
+
+
+def time_calls(call: Callable[[], Any], seconds: float, clock: Callable[[], int] = perf_counter_ns) -> Array:
+    """Nanoseconds for each of as many calls as fit, and at least one."""
+    now = clock()
+    stamps, end = [now], now + seconds * 1e9
+    while True:
+        call()
+        now = clock()
+        stamps.append(now)
+        if now >= end:
+            return np.diff(stamps)
+
+
+def settle(call: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) -> float:
+    """Call until the time stops falling. Returns the seconds that a call then takes."""
+    windows: list[float] = []
+    while len(windows) < WARM_UP_WINDOWS.stop:
+        windows.append(float(np.median(time_calls(call, WARM_UP_WINDOW, clock))) / 1e9)
+        if len(windows) >= WARM_UP_WINDOWS.start and windows[-1] > STEADY_WITHIN * min(windows[:-1]):
+            break
+    return min(windows)
+
+
+def warm_up(batch: int, feed: Arrays) -> WarmUp:
+    held = _held[0]
+    with held.runner.context():
+        call = held.calls[batch] = held.runner.bind({name: _aligned(a) for name, a in feed.items()})
+        first_call = time_calls(call, 0)[0] / 1e9
+        steady_call = settle(call)
+    held.schedule_files = facilities.schedule_files()
+    return WarmUp(first_call, steady_call, facilities.memory("VmHWM"))
+
+
+def time_slice(batch: int, lead_in: float | None, seconds: float) -> tuple[bytes, float | None]:
+    """Each call's nanoseconds, and the share of the slice spent waiting for a CPU."""
+    held = _held[0]
+    call = held.calls[batch]
+    with held.runner.context():
+        before, start = facilities.nanoseconds_waited(held.schedule_files), perf_counter_ns()
+        if lead_in is not None:  # refills the caches and wakes the threads, untimed
+            time_calls(call, lead_in)
+        times = time_calls(call, seconds)
+        elapsed, after = perf_counter_ns() - start, facilities.nanoseconds_waited(held.schedule_files)
+    waited = None if before is None or after is None else (after - before) / elapsed
+    return times.astype(np.float32).tobytes(), waited
+
+
+def _aligned(array: Array) -> Array:
+    """A copy on a cache line, so that no variant is luckier with its input than another."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    offset = -room.ctypes.data % 64
+    aligned = room[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)
+    aligned[...] = array
+    return aligned

@@ -1,0 +1,111 @@
+"""A lane is the parent's handle on one variant in one worker. A failure closes that lane alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from harness import limits
+from harness.errors import HarnessError, Unavailable
+from harness.measure import machine
+from harness.records.variants import VariantResult
+from harness.runtimes.base import Target
+from harness.worker.process import Worker
+
+RUNTIME_BYTES = 300 * 2**20
+COPIES_OF_WEIGHTS = 3  # the file, the runtime's packed copy, and room for activations
+
+
+class Cell(NamedTuple):
+    batch: int
+    threads: int
+
+
+@dataclass
+class Contender:
+    """A variant that is ready to load. What is learned about it goes into `result`."""
+
+    result: VariantResult
+    loader: str
+    target: Target
+    weight_bytes: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.result.key
+
+    def enters(self, cell: Cell) -> bool:
+        return self.result.runs and (self.result.batch, self.result.threads) in ((None, None), cell)
+
+
+class Lane:
+    def __init__(self, contender: Contender, worker: Worker) -> None:
+        self.contender, self.worker, self.key = contender, worker, contender.key
+        self.runtime_bytes: int | None = None
+
+    @property
+    def open(self) -> bool:
+        return self.contender.result.runs
+
+    def submit(self, function: str, *arguments: Any) -> None:
+        if self.open:
+            self.worker.resume()
+            self.worker.submit(
+                function if ":" in function else f"harness.measure.bench:{function}", *arguments
+            )
+
+    def result(self, timeout: float | None = None) -> Any:
+        """The answer, or None after a failure. The worker then stays suspended, with all its threads."""
+        if not self.open:
+            return None
+        try:
+            answer = self.worker.result(timeout)
+        except HarnessError as error:
+            self.contender.result.status = "skipped" if isinstance(error, Unavailable) else "failed"
+            self.contender.result.reason = str(error)
+            self.worker.close()
+            return None
+        self.worker.suspend()
+        return answer
+
+    def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Any:
+        self.submit(function, *arguments)
+        return self.result(timeout)
+
+    def submit_load(self, threads: int) -> None:
+        self.submit("load", self.contender.loader, self.contender.target, threads)
+
+
+@contextmanager
+def open_lanes(contenders: Sequence[Contender], timeout: float, hash_seed: int = 0) -> Iterator[list[Lane]]:
+    """A fresh process for each contender, with its runtime imported."""
+    # One hash seed for all gives their interpreters the same luck with dictionary layout.
+    environment = {"PYTHONHASHSEED": str(hash_seed), "OPENBLAS_NUM_THREADS": "1"}
+    with ExitStack() as workers:
+        lanes = [Lane(c, workers.enter_context(Worker(timeout, environment))) for c in contenders]
+        for lane in lanes:
+            lane.submit("import_runtime", lane.contender.loader, lane.contender.target)
+        for lane in lanes:
+            lane.runtime_bytes = lane.result(max(timeout, 120))
+        yield lanes
+
+
+def load_together(lanes: Iterable[Lane], threads: int) -> None:
+    lanes = list(lanes)
+    for lane in lanes:
+        lane.submit_load(threads)
+    for lane in lanes:
+        lane.result()
+
+
+def in_groups(contenders: Sequence[Contender], max_memory_gib: float | None) -> list[list[Contender]]:
+    """Groups that fit in memory. Each starts with the first contender, against which it is paired."""
+    room = max_memory_gib * limits.GIB if max_memory_gib else 0.8 * machine.available_memory()
+    first, *others = contenders
+    groups = [[first]]
+    for contender in others:
+        needed = sum(RUNTIME_BYTES + COPIES_OF_WEIGHTS * c.weight_bytes for c in (*groups[-1], contender))
+        if needed > room and len(groups[-1]) > 1:
+            groups.append([first])
+        groups[-1].append(contender)
+    return groups

@@ -1,0 +1,75 @@
+"""Who runs when, and for how long. It starts no process, so it is tested on a fake clock."""
+
+import math
+import random
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Sample = TypeVar("Sample")
+
+SLICE_SECONDS = 0.002
+LEAD_IN_SECONDS = 0.0005
+NO_LEAD_IN_PAST = 0.25  # refilling the caches is then under 1% of a call
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
+PASSES_PER_ROUND = 3
+START_UP_SHARE, START_UP_SECONDS = 0.33, 5.0
+
+
+def lead_in(call_seconds: float) -> float | None:
+    return LEAD_IN_SECONDS if call_seconds < NO_LEAD_IN_PAST else None
+
+
+def slice_cost(call_seconds: float) -> float:
+    warming = lead_in(call_seconds)
+    return max(call_seconds, SLICE_SECONDS) + (max(call_seconds, warming) if warming else 0)
+
+
+def count_rounds(seconds: float, start_up: float, pass_seconds: float) -> int:
+    """As many fresh processes as can be started cheaply and still each be timed several times."""
+    affordable = max(START_UP_SHARE * seconds, min(START_UP_SECONDS, 3 * seconds)) / max(start_up, 1e-3)
+    useful = seconds / (PASSES_PER_ROUND * max(pass_seconds, 1e-6))
+    return max(FEWEST_ROUNDS, min(MOST_ROUNDS, math.floor(min(affordable, useful))))
+
+
+def share_time(seconds: float, doubts: Mapping[Key, float]) -> dict[Key, float]:
+    """Half goes out evenly, and half to where the verdict is in doubt."""
+    total = sum(doubts.values())
+    even = 1 / len(doubts)
+    return {key: seconds * (even + (doubt / total if total else even)) / 2 for key, doubt in doubts.items()}
+
+
+def alternate(
+    players: Sequence[Key],
+    play: Callable[[Key], Sample | None],
+    seconds: float,
+    order: random.Random,
+    clock: Callable[[], float],
+) -> list[dict[Key, Sample]]:
+    """Passes in which each player takes one slice, in a new random order. One that fails drops out."""
+    passes: list[dict[Key, Sample]] = []
+    playing, start = list(players), clock()
+    while playing:
+        order.shuffle(playing)
+        samples = {player: sample for player in playing if (sample := play(player)) is not None}
+        passes.append(samples)
+        playing = list(samples)
+        if (clock() - start) * (1 + 0.5 / len(passes)) >= seconds:  # the nearest whole number of passes
+            break
+    return passes
+
+
+def affordable_batches(
+    batches: Sequence[int], seconds_per_sample: Sequence[float], thread_counts: int, seconds: float
+) -> list[int]:
+    """The smallest batch size, and those others that leave time for enough passes."""
+    kept: list[int] = []
+    pass_seconds = 0.0
+    for batch in sorted(batches):
+        pass_seconds += thread_counts * sum(
+            slice_cost(batch * each) - slice_cost(0) for each in seconds_per_sample
+        )
+        if kept and pass_seconds * FEWEST_ROUNDS * PASSES_PER_ROUND > seconds:
+            break
+        kept.append(batch)
+    return kept

@@ -1,0 +1,122 @@
+"""From timed slices to ratios with intervals. docs/timing.md gives the reasons."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from harness.arrays import Array
+
+DISTURBED_PAST = 0.05  # of a slice, spent waiting for a CPU
+FEWEST_CLEAN_ROUNDS = 4
+TRIMMED, TRIM_FROM_ROUNDS = 0.1, 10
+CALLS_PAST_PERCENTILE = 10
+UNKNOWN_WITHIN = 100.0  # the factor that stands for an interval which one process cannot give
+
+
+@dataclass(frozen=True)
+class Slice:
+    median: float  # seconds a call
+    calls: Array  # seconds, for an even sample of its calls
+    count: int
+    waited: float | None = None
+
+    @property
+    def clean(self) -> bool:
+        return self.waited is None or self.waited <= DISTURBED_PAST
+
+
+Pass = dict[str, Slice]  # one slice of each variant, taken one after the other
+Round = list[Pass]  # the passes of one set of fresh processes
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    low: float
+    high: float
+    per_round: tuple[float, ...] = ()
+
+    @property
+    def half_width(self) -> float:
+        return math.log(self.high / self.low) / 2
+
+
+def _middle_mean(values: Sequence[float]) -> float:
+    """The mean of the middle half."""
+    cut = (len(values) + 1) // 4
+    return float(np.mean(sorted(values)[cut : len(values) - cut]))
+
+
+def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, clean_only: bool) -> float | None:
+    pairs = [
+        math.log(each[slow].median / each[fast].median)
+        for each in passes
+        if slow in each and fast in each and (not clean_only or (each[slow].clean and each[fast].clean))
+    ]
+    if pairs:
+        return _middle_mean(pairs)
+    if via is not None:  # held in memory at different times, each beside the baseline
+        there = _log_ratio(passes, slow, via, None, clean_only)
+        back = _log_ratio(passes, via, fast, None, clean_only)
+        if there is not None and back is not None:
+            return there + back
+    return None
+
+
+def interval(log_ratios: Sequence[float]) -> Ratio:
+    """A 95% interval on the trimmed mean of one value per round (Tukey and McLaughlin)."""
+    values, count = np.sort(log_ratios), len(log_ratios)
+    cut = math.floor(TRIMMED * count) if count >= TRIM_FROM_ROUNDS else 0
+    kept = values[cut : count - cut]
+    centre, reach = float(kept.mean()), math.log(UNKNOWN_WITHIN)
+    if len(kept) > 1:
+        spread = np.clip(values, kept[0], kept[-1]).var() * count
+        error = math.sqrt(spread / (len(kept) * (len(kept) - 1)))
+        reach = min(reach, float(stdtrit(len(kept) - 1, 0.975)) * error)
+    per_round = tuple(math.exp(value) for value in log_ratios)
+    return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach), per_round)
+
+
+def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = None) -> Ratio | None:
+    """The time of `over` divided by the time of `variant`."""
+    found: list[float] = []
+    for clean_only in (True, False):
+        ratios = (_log_ratio(passes, over, variant, via, clean_only) for passes in rounds)
+        found = [ratio for ratio in ratios if ratio is not None]
+        if len(found) >= min(FEWEST_CLEAN_ROUNDS, len(rounds)):
+            break
+    return interval(found) if found else None
+
+
+def slices_of(rounds: Sequence[Round], variant: str) -> Iterator[Slice]:
+    return (each[variant] for passes in rounds for each in passes if variant in each)
+
+
+def typical_seconds(rounds: Sequence[Round], variant: str) -> float:
+    slices = list(slices_of(rounds, variant))
+    return float(np.median([each.median for each in slices if each.clean] or [s.median for s in slices]))
+
+
+def percentiles(rounds: Sequence[Round], variant: str) -> dict[int, float]:
+    """Of single calls, disturbed ones too. A tail is given only where enough calls lie in it."""
+    calls = np.concatenate([each.calls for each in slices_of(rounds, variant)])
+    supported = [p for p in (90, 99) if len(calls) * (100 - p) >= 100 * CALLS_PAST_PERCENTILE]
+    return {p: float(np.percentile(calls, p)) for p in (50, *supported)}
+
+
+def doubt(rounds: Sequence[Round], variants: Sequence[str], limit: float | None) -> float:
+    """How much more timing would help: wide intervals count, and more so next to a decision."""
+    baseline = variants[0]
+    ratios = {v: ratio for v in variants if (ratio := speedup(rounds, v, baseline))}
+    ranked = sorted(ratios, key=lambda variant: -ratios[variant].value)
+    decisions = [(ratios[v], 1 / (1 + limit / 100)) for v in ranked] if limit is not None else []
+    if len(ranked) > 1 and (lead := speedup(rounds, ranked[0], ranked[1], baseline)):
+        decisions.append((lead, 1.0))
+    closeness = [
+        ratio.half_width / (ratio.half_width + abs(math.log(ratio.value / edge)) + 1e-9)
+        for ratio, edge in decisions
+    ]
+    return max(closeness, default=0) + min(1, max((r.half_width for r in ratios.values()), default=0))

@@ -1,0 +1,140 @@
+"""From sums of error to a verdict. Each failure names the tolerance that would pass."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from harness.errors import InputError, describe
+from harness.options import Options
+from harness.parity.tally import OutputTally, Tally
+from harness.records.variants import Parity
+from harness.runtimes.base import Precision
+
+WORST_COSINE_FACTOR = 10  # one sample may lose this many times what the mean may
+ROUNDING = 1e-12
+
+
+def judge(tallies: Mapping[int, Tally], precision: Precision, options: Options, split_size: int) -> Parity:
+    """The figures are those of the batch size at which most was checked. A failure at any size counts."""
+    main = max(tallies.values(), key=lambda tally: tally.samples)
+    parity = _figures(main, options)
+    parity.samples = {batch: tally.samples for batch, tally in sorted(tallies.items())}
+    for batch, tally in sorted(tallies.items(), key=lambda item: item[1] is not main):
+        if failures := list(_failures(tally, precision, options, tally.samples >= split_size)):
+            parity.passed = False
+            parity.failures = failures if tally is main else [f"at batch {batch}, {f}" for f in failures]
+            break
+    parity.undecided &= precision == "lower"
+    return parity
+
+
+def refuse_guessing(tally: Tally) -> None:
+    for output in tally.outputs.values():
+        if output.classes.has_labels and (chance := output.classes.chance()) is not None:
+            raise InputError(
+                f"no verdict: the reference's own accuracy is {output.classes.accuracies()[0]:.1%}, near "
+                f"chance ({chance:.1%}). Check its weights (--weights), the scaling of its input "
+                "(--normalize) and the class order (--classes)"
+            )
+
+
+def _figures(tally: Tally, options: Options) -> Parity:
+    parity = Parity(passed=True)
+    outputs = tally.outputs.values()
+    if tally.fault or any(output.fault for output in outputs):
+        return parity
+    parity.max_abs_error = max(output.max_error for output in outputs)
+    parity.sqnr_db = min(output.sqnr_db for output in outputs)
+    if cosines := [np.concatenate(output.cosines) for output in outputs if output.cosines]:
+        parity.mean_cosine = min(float(each.mean()) for each in cosines)
+        parity.min_cosine = min(float(each.min()) for each in cosines)
+    if logits := [output.classes for output in outputs if output.classes.positions]:
+        parity.top1_agreement = min(each.agreed / each.positions for each in logits)
+    if scored := next((each for each in logits if each.has_labels), None):
+        reference, parity.accuracy = scored.accuracies()
+        change, reach = parity.accuracy - reference, scored.change_reach() if parity.max_abs_error else 0
+        parity.accuracy_change = change
+        parity.accuracy_change_low, parity.accuracy_change_high = change - reach, change + reach
+        parity.undecided = change - reach < -reference * options.max_drop / 100 < change + reach
+    if options.metric:
+        reference, parity.metric = _metrics(tally, options.metric)
+        parity.metric_change = parity.metric - reference
+    return parity
+
+
+def _metrics(tally: Tally, metric: Callable[[Any, Any], float]) -> tuple[float, float]:
+    """The user's metric on the reference and on the variant."""
+    references, outputs, labels = zip(*tally.kept or [], strict=True)
+    scores = []
+    try:
+        for batches in (references, outputs):
+            whole = {name: np.concatenate([batch[name] for batch in batches]) for name in tally.outputs}
+            argument = next(iter(whole.values())) if len(whole) == 1 else whole
+            scores.append(float(metric(argument, None if labels[0] is None else np.concatenate(labels))))
+    except Exception as error:
+        raise InputError(f"the metric failed: {describe(error)}") from error
+    return scores[0], scores[1]
+
+
+def _failures(tally: Tally, precision: Precision, options: Options, whole_split: bool) -> Iterator[str]:
+    if tally.fault:
+        yield tally.fault
+        return
+    for name, output in tally.outputs.items():
+        if output.fault:
+            yield f"{name} {output.fault}"
+        elif precision == "fp32":
+            if (needed := output.max_error / (1 + output.scale)) > options.atol:
+                yield f"{name} is off by up to {output.max_error:.3g} (--atol {_up(needed):g} would pass)"
+        else:
+            if output.sqnr_db < options.min_sqnr:
+                yield _too_noisy(name, output.sqnr_db, options)
+            if whole_split and not options.metric:  # a few samples cannot show a 1% change
+                yield from _failures_of_kind(name, output, options)
+    sound = not any(output.fault for output in tally.outputs.values())
+    if options.metric and whole_split and precision == "lower" and sound:
+        reference, variant = _metrics(tally, options.metric)
+        drop = (reference - variant) / max(abs(reference), ROUNDING)
+        yield from _dropped(f"the metric falls from {reference:.4g} to {variant:.4g}", drop, options)
+
+
+def _failures_of_kind(name: str, output: OutputTally, options: Options) -> Iterator[str]:
+    classes = output.classes
+    if classes.has_labels:
+        reference, variant = classes.accuracies()
+        drop = 1 - variant / reference if reference else 0
+        yield from _dropped(f"accuracy falls from {reference:.2%} to {variant:.2%}", drop, options)
+    elif classes.clear:
+        agreed = classes.clear_agreed / classes.clear
+        yield from _dropped(
+            f"{name} keeps the top class on {agreed:.1%} of clear samples", 1 - agreed, options
+        )
+    elif output.cosines:
+        cosines = np.concatenate(output.cosines)
+        drop = max(1 - cosines.mean(), (1 - cosines.min()) / WORST_COSINE_FACTOR)
+        fact = f"{name} has a mean cosine of {cosines.mean():.4f}, and {cosines.min():.3f} at worst"
+        yield from _dropped(fact, float(drop), options)
+    elif output.kind == "values":
+        channel, level = output.worst_channel()
+        if level < options.min_sqnr:
+            yield _too_noisy(f"channel {channel} of {name}", level, options)
+
+
+def _too_noisy(what: str, level: float, options: Options) -> str:
+    return (
+        f"{what} has a signal-to-noise ratio of {level:.1f} dB, under {options.min_sqnr:g} "
+        f"(--min-sqnr {math.floor(10 * level) / 10:g} would pass)"
+    )
+
+
+def _dropped(fact: str, drop: float, options: Options) -> Iterator[str]:
+    if not drop <= options.max_drop / 100 + ROUNDING:
+        yield f"{fact} (--max-drop {_up(100 * drop):g} would pass)" if math.isfinite(drop) else fact
+
+
+def _up(value: float) -> float:
+    """Rounded up to two digits."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(value / unit) * unit

@@ -1,0 +1,1 @@
+"""The versioned records that commands return and store. No measuring and no rendering."""

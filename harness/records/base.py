@@ -1,0 +1,37 @@
+"""What all stored records share."""
+
+import json
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ValidationError
+
+from harness import limits
+from harness.errors import InputError
+from harness.records.formats import FORMAT, refuse_newer_format
+from harness.storage import check_input_file
+
+
+class Stored(BaseModel):
+    """A record with a file of its own."""
+
+    file_name: ClassVar[str]
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        check_input_file(path, limits.RECORD_BYTES)
+        try:
+            fields = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON: {error}") from None
+        refuse_newer_format(fields, path)
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            raise InputError(f"{path} is not a {cls.file_name}: {where}: {problem['msg']}") from None
+
+    def write(self, folder: Path) -> None:
+        (folder / self.file_name).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,54 @@
+"""reports/NAME/explain.json: where a variant loses time and accuracy."""
+
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel
+
+from harness.records.base import Stored
+
+Fault = Literal[
+    "float-layer",
+    "unfused-quantize",
+    "layout",
+    "slow-convolution",
+    "memory-bound",
+    "call-overhead",
+    "denormals",
+]
+
+
+class LayerCost(BaseModel):
+    name: str
+    macs: int = 0
+    fp32_us: float = 0
+    fp32_kernel: str = ""
+    variant_us: float = 0
+    variant_kernel: str = ""
+    gmacs_per_second: float | None = None
+    share_of_peak: float | None = None
+    sqnr_db: float | None = None  # of this layer's output, with the error of all before it
+    alone_sqnr_db: float | None = None  # of the model's output, with this layer alone quantized
+
+
+class Finding(BaseModel):
+    fault: Fault
+    layers: list[str]
+    cost_us: float
+    share: float
+    message: str
+
+
+class Explanation(Stored):
+    """What `explain` returns."""
+
+    file_name: ClassVar[str] = "explain.json"
+    model: str
+    variant: str
+    batch: int
+    threads: int
+    fp32_us: float
+    variant_us: float
+    peak_gmacs_per_second: dict[str, float]
+    layers: list[LayerCost]
+    findings: list[Finding]
+    accuracy_culprits: list[str] = []

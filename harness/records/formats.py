@@ -1,0 +1,14 @@
+"""The version of every stored format: records and checkpoints."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+
+FORMAT = 1
+
+
+def refuse_newer_format(fields: Any, path: Path) -> None:
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this harness reads up to {FORMAT}; upgrade it")

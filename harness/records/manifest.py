@@ -1,0 +1,41 @@
+"""exports/NAME/manifest.json: what each file was made from, and how it checked out."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, Field
+
+from harness.records.base import Stored
+from harness.records.model import DataSummary, Inspection, Signature
+from harness.records.variants import VariantResult
+
+
+class Hashes(BaseModel):
+    source: str  # the model's code and weights
+    model: str  # those, its inputs, the opset and library versions: what FP32 files depend on
+    calibration: str  # what INT8 files depend on besides
+    check: str  # what parity depends on besides
+
+
+class Manifest(Stored):
+    """What `export` returns. After `train` alone it names only the checkpoint and its data."""
+
+    file_name: ClassVar[str] = "manifest.json"
+    model: str
+    settings: dict[str, Any] = {}  # options that a later command without --data goes on with
+    checkpoint: str | None = None
+    hashes: Hashes | None = None
+    sample_outputs: list[float] = []  # on fixed inputs, to notice a change that no hash shows
+    opset: int | None = None
+    versions: dict[str, str] = {}
+    signature: Signature | None = None
+    data: DataSummary | None = None
+    inspection: Inspection | None = None
+    variants: list[VariantResult] = []
+    failures: list[str] = []  # what makes the exit status 1
+    folder: Path | None = Field(None, exclude=True)
+
+    @classmethod
+    def find(cls, folder: Path) -> "Manifest | None":
+        path = folder / cls.file_name
+        return cls.read(path) if path.exists() else None

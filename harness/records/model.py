@@ -1,0 +1,65 @@
+"""Records that describe a model and its data."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from harness.options import OutputKind
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int | str]  # a name stands for a free size
+
+
+class Signature(BaseModel):
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    output_kinds: dict[str, OutputKind]
+    fixed_batch: int | None = None
+    timed_shapes: dict[str, list[int]]  # of one sample
+    other_shapes: dict[str, list[int]] | None = None  # at which free sizes were proven free
+
+
+class DataSummary(BaseModel):
+    source: str
+    test_source: str | None = None
+    train: int
+    validation: int
+    test: int
+    test_duplicates: int = 0  # left out, because they also occur in training
+    labelled: bool
+    random: bool = False
+    classes: list[str] | None = None
+    preprocessing: dict[str, Any] = {}
+    notes: list[str] = []
+
+
+class Layer(BaseModel):
+    name: str
+    kind: str
+    output_shape: list[int]  # of one sample
+    parameters: int
+    macs: int
+    bytes: int
+    parameter_share: float = 0
+    mac_share: float = 0
+    sources: list[int] = []  # the rows that feed this one
+    dead_share: float | None = None
+    saturated_share: float | None = None
+
+
+class Inspection(BaseModel):
+    """What `inspect` returns."""
+
+    model: str
+    input_shapes: dict[str, list[int]]
+    parameters: int
+    macs: int
+    flops: int
+    bytes: int
+    matrix_mac_share: float
+    layers: list[Layer]
+    warnings: list[str] = []
+    shift_stability: float | None = None

@@ -1,0 +1,107 @@
+"""reports/NAME/results.json: everything that the report is written from."""
+
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from harness.records.base import Stored
+from harness.records.explanation import Explanation
+from harness.records.model import DataSummary, Inspection, Signature
+from harness.records.variants import VariantResult
+
+
+class Machine(BaseModel):
+    cpu: str
+    instruction_sets: list[str] = []
+    usable_cores: int | None = None
+    memory_bytes: int | None = None
+    system: str = ""
+    versions: dict[str, str] = {}
+    price_per_hour: float | None = None  # where a sweep's plan gave one
+
+
+class Timing(BaseModel):
+    variant: str
+    batch: int = Field(ge=1)
+    threads: int = Field(ge=1)
+    median_us: float = Field(gt=0)
+    speedup: float = Field(gt=0)
+    speedup_low: float = Field(gt=0)
+    speedup_high: float = Field(gt=0)
+    p50_us: float | None = None
+    p90_us: float | None = None
+    p99_us: float | None = None
+    samples_per_second: float | None = None
+    calls: int = 0
+    # From how much slower to how much faster than `ort-fp32`, for lower-precision variants
+    versus_fp32: tuple[float, float, float] | None = None
+    process_us: list[float] = []  # the median in each fresh process
+    process_speedups: list[float] = []  # the values behind the interval
+
+
+class Recommendation(BaseModel):
+    batch: int
+    threads: int
+    variant: str
+    file: str | None
+    too_close_to_call: list[str] = []
+    best_onnx_variant: str | None = None  # where another runtime wins
+    best_onnx_file: str | None = None
+
+
+class Serving(BaseModel):
+    variant: str
+    batch: int
+    cores: int
+    copies_per_second: float  # samples a second, from that many one-thread copies
+    threads_per_second: float  # and from one copy with that many threads
+
+
+class Noise(BaseModel):
+    slice_spread: float  # the typical difference between neighbouring slices of one variant
+    disturbed_share: float | None  # of slices, in which another program took the CPU
+    processes: int
+    timing_seconds: float
+    wall_seconds: float = 0
+
+
+class Results(Stored):
+    """What `compare` returns."""
+
+    file_name: ClassVar[str] = "results.json"
+    model: str
+    baseline: str
+    machine: Machine
+    variants: list[VariantResult]
+    timings: list[Timing]
+    recommendations: list[Recommendation]
+    created: str = ""
+    command: str = ""
+    export_folder: str | None = None
+    signature: Signature | None = None
+    data: DataSummary | None = None
+    inspection: Inspection | None = None
+    explanation: Explanation | None = None
+    serving: list[Serving] = []
+    noise: Noise | None = None
+    notes: list[str] = []
+    failures: list[str] = []  # what makes the exit status 1
+    report: Path | None = Field(None, exclude=True)
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        timed = {(timing.variant, timing.batch, timing.threads) for timing in self.timings}
+        if unknown := {name for name, _, _ in timed} - {variant.name for variant in self.variants}:
+            raise ValueError(f"{min(unknown)} is timed but is not among the variants")
+        for choice in self.recommendations:
+            for name in filter(None, (choice.variant, choice.best_onnx_variant)):
+                if (name, choice.batch, choice.threads) not in timed:
+                    raise ValueError(f"{name} is recommended but has no timing")
+        return self
+
+    def variant(self, name: str) -> VariantResult:
+        return {variant.name: variant for variant in self.variants}[name]
+
+    def timing(self, variant: str, batch: int, threads: int) -> Timing:
+        return {(t.variant, t.batch, t.threads): t for t in self.timings}[variant, batch, threads]

@@ -1,0 +1,48 @@
+"""reports/NAME/tune.json: what a search tried, and what it chose."""
+
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from harness.records.base import Stored
+from harness.records.variants import Parity
+
+
+class Trial(BaseModel):
+    name: str
+    speedup: float | None = None  # over FP32, in the same runtime
+    parity: Parity | None = None  # on validation rows
+    error: str | None = None
+
+
+class Step(BaseModel):
+    change: str
+    gain: float  # the speed after the change, over the speed before
+
+
+class TunedFile(BaseModel):
+    batch: int
+    threads: int
+    file: str
+    choice: str
+    reason: str | None = None  # why the answer is FP32, where it is
+    median_us: float
+    speedup: float  # over FP32, from a fresh run
+    speedup_low: float
+    speedup_high: float
+    speedup_over_plain: float | None = None  # over the fastest plain INT8 recipe
+    parity: Parity  # on the test split
+    other_operators: list[str] = []  # those outside standard ONNX
+    steps: list[Step] = []
+    trials: list[Trial] = []
+    out_of_time: bool = False
+
+
+class Tuning(Stored):
+    """What `tune` returns."""
+
+    file_name: ClassVar[str] = "tune.json"
+    model: str
+    variant: str
+    seconds: float
+    files: list[TunedFile]

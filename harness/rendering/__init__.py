@@ -1,0 +1,1 @@
+"""From records to markdown, plots and terminal output. Nothing is measured here."""

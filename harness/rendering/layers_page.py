@@ -1,0 +1,77 @@
+"""The layer table and its diagram."""
+
+import re
+from collections.abc import Iterator
+
+from harness.records.model import Inspection, Layer
+from harness.rendering import figures
+from harness.rendering.markup import Block, Bullets, Code, Table, Text
+
+MOST_BOXES = 40  # more cannot be read, and GitHub stops drawing at 500 edges
+FOLDED_PAST = 20
+
+
+def _shape(sizes: list[int]) -> str:
+    return " × ".join(map(str, sizes))
+
+
+def _boxes(layers: list[Layer]) -> list[str]:
+    """Each layer's box. In a large model that is its block, at the deepest level that fits."""
+    if len(layers) <= MOST_BOXES:
+        return [f"{index}:{layer.name}" for index, layer in enumerate(layers)]
+    paths = [re.split(r"[./]", layer.name.lstrip("/")) for layer in layers]
+    for depth in range(max(map(len, paths)), 0, -1):
+        boxes, run = [], 0
+        for index, path in enumerate(paths):
+            run += index > 0 and path[:depth] != paths[index - 1][:depth]
+            boxes.append(f"{run}:{'.'.join(path[:depth])}")
+        if 2 < run < MOST_BOXES:
+            return boxes
+    step = -(-len(layers) // MOST_BOXES)
+    return [f"{index // step}:{layers[index - index % step].name} and on" for index in range(len(layers))]
+
+
+def mermaid(inspection: Inspection) -> str:
+    def label(*lines: str) -> str:
+        return "<br/>".join(
+            re.sub(r"[^\w .×,/-]", lambda sign: f"#{ord(sign[0])};", line) for line in lines if line
+        )
+
+    boxes = _boxes(inspection.layers)
+    ids = {box: f"n{number}" for number, box in enumerate(dict.fromkeys(boxes))}
+    inputs = label(*(f"{name} {_shape(shape)}" for name, shape in inspection.input_shapes.items()))
+    lines, edges = {"input": f'input(["{inputs}"])'}, {}
+    for box, layer in zip(boxes, inspection.layers, strict=True):
+        lines[box] = f'{ids[box]}["{label(box.partition(":")[2], _shape(layer.output_shape))}"]'
+        for source in [ids[boxes[index]] for index in layer.sources] or ["input"] * bool(layer.output_shape):
+            edges[f"{source} --> {ids[box]}"] = source != ids[box]
+    return "\n    ".join(["flowchart TD", *lines.values(), *(edge for edge, real in edges.items() if real)])
+
+
+def layer_blocks(inspection: Inspection, fold: bool = False) -> Iterator[Block]:
+    yield Text(
+        f"{inspection.parameters:,} parameters in {inspection.bytes:,} bytes. "
+        f"{inspection.macs:,} MACs ({inspection.flops:,} FLOPs) a sample."
+    )
+    rows = [
+        {
+            "layer": layer.name,
+            "kind": layer.kind,
+            "output": _shape(layer.output_shape),
+            "parameters": f"{layer.parameters:,}",
+            "share": figures.percent(layer.parameter_share, 1) if layer.parameters else "",
+            "MACs": f"{layer.macs:,}",
+            "MAC share": figures.percent(layer.mac_share, 1) if layer.macs else "",
+            "bytes": f"{layer.bytes:,}",
+            "never active": figures.percent(layer.dead_share, 0),
+            "saturated": figures.percent(layer.saturated_share, 0),
+        }
+        for layer in inspection.layers
+    ]
+    yield Table(rows, 3, f"All {len(rows)} layers" if fold and len(rows) > FOLDED_PAST else "")
+    if inspection.shift_stability is not None:
+        yield Text(
+            f"{figures.percent(inspection.shift_stability, 1)} of predictions survive a shift of one pixel."
+        )
+    yield Bullets(inspection.warnings)
+    yield Code(mermaid(inspection), "mermaid")

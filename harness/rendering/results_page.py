@@ -1,0 +1,200 @@
+"""The report of a comparison."""
+
+from collections.abc import Callable, Iterator
+
+from harness.records.model import DataSummary
+from harness.records.results import Results, Timing
+from harness.records.variants import Kernels, VariantResult
+from harness.rendering import figures
+from harness.rendering.explanation_page import why
+from harness.rendering.layers_page import layer_blocks
+from harness.rendering.loading import loading_lines
+from harness.rendering.markup import Block, Bullets, Code, Heading, Picture, Table, Text
+from harness.rendering.verdict import verdict
+
+SPEEDUP_PLOT, LATENCY_PLOT = "speedup.png", "latency.png"
+
+
+def shown_name(variant: VariantResult) -> str:
+    return variant.key if variant.status == "ok" else f"{variant.key} ({variant.status})"
+
+
+def each_file(results: Results) -> list[VariantResult]:
+    return [part for variant in results.variants for part in variant.tuned_files or [variant]]
+
+
+def by_batch(results: Results, show: Callable[[Timing], str]) -> Table:
+    rows: dict[tuple[int, str], dict[str, object]] = {}
+    for timing in sorted(results.timings, key=lambda t: (t.threads, t.batch)):
+        start = {"threads": timing.threads, "variant": shown_name(results.variant(timing.variant))}
+        rows.setdefault((timing.threads, timing.variant), start)[f"batch {timing.batch}"] = show(timing)
+    return Table(list(rows.values()), text_columns=2)
+
+
+def _speed(results: Results) -> Iterator[Block]:
+    yield Picture(SPEEDUP_PLOT, "The speedup of each variant, with 95% intervals")
+    yield Heading("Latency")
+    yield Text("The median time of one call, for a whole forward pass.")
+    yield by_batch(results, lambda timing: figures.duration(timing.median_us))
+    yield Picture(LATENCY_PLOT, "The time of a call against batch size")
+    yield Text(f"The speedup over {results.baseline}, with its 95% interval.")
+    yield by_batch(results, figures.speedup)
+    tails = [
+        {"variant": t.variant, "batch": t.batch, "threads": t.threads, "calls": f"{t.calls:,}"}
+        | {name: figures.duration(getattr(t, f"{name}_us")) for name in ("p50", "p90", "p99")}
+        for t in results.timings
+    ]
+    yield Table(tails, folded_as="Percentiles of single calls, where there are enough calls")
+    yield Heading("Throughput")
+    yield Text("Samples a second, from one copy.")
+    yield by_batch(results, lambda timing: figures.rounded(1e6 * timing.batch / timing.median_us))
+    if results.serving:
+        yield Text(f"Samples a second when serving on {figures.count(results.serving[0].cores, 'core')}.")
+        yield Table(
+            [
+                {
+                    "variant": row.variant,
+                    "batch": row.batch,
+                    f"{row.cores} one-thread copies": figures.rounded(row.copies_per_second),
+                    f"one copy, {row.cores} threads": figures.rounded(row.threads_per_second),
+                }
+                for row in results.serving
+            ]
+        )
+
+
+def parity_table(variants: list[VariantResult]) -> Table:
+    rows: list[dict[str, object]] = []
+    for variant in variants:
+        rows.append({"variant": variant.key, "status": variant.status})
+        if parity := variant.parity:
+            error = parity.max_abs_error
+            rows[-1] |= {
+                "largest error": figures.NOTHING if error is None else f"{error:.2g}",
+                "signal to noise": figures.decibels(parity.sqnr_db),
+                "same top class": figures.percent(parity.top1_agreement),
+                "mean cosine": figures.rounded(parity.mean_cosine, 4),
+                "accuracy": figures.percent(parity.accuracy),
+                "change (95%)": figures.accuracy_change(parity),
+                "your metric": figures.rounded(parity.metric, 4),
+            }
+    return Table(rows, text_columns=2)
+
+
+def data_lines(data: DataSummary) -> Iterator[str]:
+    if data.random:
+        yield "There was no data, so the inputs were seeded random values."
+        return
+    yield (
+        f"Data: {data.train:,} training and {data.validation:,} validation samples from {data.source}; "
+        f"{data.test:,} test samples from {data.test_source or 'the same source'}."
+    )
+    if data.test_duplicates:
+        yield f"{data.test_duplicates:,} more test samples also occur in training, and were left out."
+    if data.preprocessing:
+        yield (
+            "Preprocessing: " + "; ".join(f"{key} {value}" for key, value in data.preprocessing.items()) + "."
+        )
+
+
+def _conditions(results: Results) -> Iterator[str]:
+    if results.data:
+        yield from data_lines(results.data)
+    if signature := results.signature:
+        for tensor in signature.inputs:
+            timed = " × ".join(map(str, ["batch", *signature.timed_shapes[tensor.name]]))
+            free = " × ".join(map(str, tensor.shape))
+            yield f"Input {tensor.name}: {tensor.dtype}, {free}" + (
+                f", timed at {timed}." if signature.other_shapes else "."
+            )
+        yield (
+            "Outputs were checked as: "
+            + ", ".join(f"{n} ({kind})" for n, kind in signature.output_kinds.items())
+            + "."
+        )
+
+
+def _kernels(kernels: Kernels | None, kind: str) -> str:
+    counts = getattr(kernels, kind, {})
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or (
+        "none" if kernels else figures.NOTHING
+    )
+
+
+def _files(results: Results) -> Iterator[Block]:
+    running = [variant for variant in each_file(results) if variant.runs]
+    yield Heading("Files, start-up and memory")
+    yield Table(
+        [
+            {
+                "variant": shown_name(variant),
+                "file": variant.file or figures.NOTHING,
+                "size": figures.size(variant.size_bytes),
+                "load": figures.milliseconds(variant.load_ms),
+                "compile": figures.milliseconds(variant.compile_ms),
+                "first result": figures.milliseconds(variant.first_result_ms),
+                "peak memory": figures.size(variant.peak_memory_bytes),
+                "beyond the runtime": figures.size(variant.model_memory_bytes),
+            }
+            for variant in running
+        ],
+        text_columns=2,
+    )
+    yield Text("Load and first result leave out importing the runtime. Memory is at the largest batch size.")
+    if proven := [variant for variant in running if variant.kernels]:
+        yield Text(
+            "The convolutions and matrix products that really run, from the executed graph or converted modules:"
+        )
+        rows = [
+            {
+                "variant": v.key,
+                "integer kernels": _kernels(v.kernels, "integer"),
+                "float": _kernels(v.kernels, "floating"),
+            }
+            for v in proven
+        ]
+        yield Table(rows, text_columns=3)
+
+
+def _machine(results: Results) -> Iterator[str]:
+    machine = results.machine
+    yield f"CPU: {machine.cpu}. Usable cores: {machine.usable_cores or 'unknown'}. {machine.system}"
+    yield f"Instruction sets: {', '.join(machine.instruction_sets) or 'none of AVX2, VNNI or AMX'}."
+    if machine.versions:
+        yield (
+            "Versions: " + ", ".join(f"{name} {version}" for name, version in machine.versions.items()) + "."
+        )
+    if noise := results.noise:
+        disturbed = (
+            f", and another program took the CPU in {figures.percent(noise.disturbed_share, 1)} of slices"
+        )
+        yield (
+            f"Noise: a variant's time moved by {figures.percent(noise.slice_spread, 1)} from one slice to the next"
+            f"{disturbed if noise.disturbed_share is not None else ''}. Each variant ran in {noise.processes} fresh "
+            f"processes, and timing took {figures.rounded(noise.timing_seconds, 2)} s in all."
+        )
+
+
+def results_page(results: Results) -> Iterator[Block]:
+    yield Heading(f"{results.model}: what to ship", 1)
+    yield from verdict(results)
+    if results.timings:
+        yield from _speed(results)
+    yield Heading("Parity and accuracy")
+    yield parity_table(each_file(results))
+    yield Bullets(list(_conditions(results)))
+    yield from _files(results)
+    if results.explanation:
+        yield Heading("Why")
+        yield from why(results.explanation)
+    if results.inspection:
+        yield Heading("Layers")
+        yield from layer_blocks(results.inspection, fold=True)
+    yield Heading("Machine")
+    yield Bullets(list(_machine(results)))
+    if results.command:
+        yield Heading("Repeat this run")
+        yield Code(results.command, "sh" if results.command.startswith("python") else "python")
+    if results.recommendations and (lines := loading_lines(results, results.recommendations[0])):
+        yield Heading("Load the recommended file")
+        yield Code(lines, "python")

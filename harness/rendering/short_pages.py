@@ -1,0 +1,138 @@
+"""The pages of the commands that have little to say."""
+
+from collections.abc import Iterator
+
+from harness.records.joint import Joint
+from harness.records.manifest import Manifest
+from harness.records.predictions import Predictions
+from harness.records.training import Training
+from harness.records.tuning import Tuning
+from harness.rendering import figures
+from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
+from harness.rendering.results_page import data_lines
+
+CURVE_PLOT, CONFUSION_PLOT = "learning-curve.png", "confusion-matrix.png"
+CLASSES_SHOWN = 3
+
+
+def training_page(training: Training) -> Iterator[Block]:
+    yield Heading(f"{training.model}: training", 1)
+    yield Text(f"Accuracy: {training.accuracy:.2%} on {training.data.test:,} test samples.", strong=True)
+    chosen = (
+        f"{training.checkpoint} holds epoch {training.chosen_epoch} of {len(training.curve)}, which had the lowest "
+        f"validation loss, at {training.validation_accuracy:.2%} validation accuracy (seed {training.seed})."
+    )
+    yield Bullets([chosen, *data_lines(training.data)])
+    yield Picture(CURVE_PLOT, "Loss and validation accuracy by epoch")
+    yield Picture(CONFUSION_PLOT, "The confusion matrix on the test split")
+
+
+def manifest_page(manifest: Manifest) -> Iterator[Block]:
+    yield Heading(f"{manifest.model}: the files in {manifest.folder}", 1)
+    rows = [
+        {
+            "variant": variant.key,
+            "status": variant.status,
+            "file": variant.file or figures.NOTHING,
+            "size": figures.size(variant.size_bytes),
+            "signal to noise": figures.decibels(variant.parity.sqnr_db if variant.parity else None),
+            "accuracy": figures.percent(variant.accuracy),
+        }
+        for variant in manifest.variants
+    ]
+    yield Table(rows, text_columns=3)
+    notes = [f"{variant.key}: {variant.reason}." for variant in manifest.variants if variant.reason]
+    if any(variant.status == "rejected" and variant.precision == "lower" for variant in manifest.variants):
+        notes.append("`harness tune` searches for a fast file that passes.")
+    if manifest.signature and manifest.signature.fixed_batch:
+        notes.append(
+            f"The model fixes its batch size at {manifest.signature.fixed_batch}, and so do its files."
+        )
+    yield Bullets(notes + (manifest.data.notes if manifest.data else []))
+
+
+def predictions_page(result: Predictions) -> Iterator[Block]:
+    rows = []
+    for row in result.predictions:
+        likeliest = sorted(enumerate(row.probabilities), key=lambda pair: -pair[1])[:CLASSES_SHOWN]
+        shares = (
+            f"{result.classes[index] if result.classes else index} {share:.1%}" for index, share in likeliest
+        )
+        rows.append({"input": row.input, "class": row.label, "probabilities": ", ".join(shares)})
+    yield Table(rows, text_columns=3)
+
+
+def trade_off_plot(variant: str, batch: int, threads: int) -> str:
+    return f"{variant}-b{batch}-t{threads}.png"
+
+
+def tuning_page(tuning: Tuning) -> Iterator[Block]:
+    yield Heading(f"{tuning.model}: {tuning.variant}", 1)
+    yield Table(
+        [
+            {
+                "batch": tuned.batch,
+                "threads": tuned.threads,
+                "file": tuned.file,
+                "per call": figures.duration(tuned.median_us),
+                "over FP32 (95%)": figures.speedup(tuned).replace("(baseline)", ""),
+                "over plain INT8": f"{figures.times(ratio)}×"
+                if (ratio := tuned.speedup_over_plain)
+                else figures.NOTHING,
+                "cost in accuracy": figures.accuracy_cost(tuned.parity, "fp32" if tuned.reason else "lower"),
+            }
+            for tuned in tuning.files
+        ],
+        text_columns=3,
+    )
+    for tuned in tuning.files:
+        yield Heading(figures.cell(tuned.batch, tuned.threads).capitalize())
+        facts = [f"{figures.times(step.gain)}×: {step.change}" for step in tuned.steps]
+        facts += [f"The answer is FP32: {tuned.reason}."] if tuned.reason else []
+        facts += ["Time ran out; run it again to go on from here."] if tuned.out_of_time else []
+        facts += [f"Operators beyond standard ONNX: {', '.join(tuned.other_operators)}."] * bool(
+            tuned.other_operators
+        )
+        yield Bullets(facts)
+        yield Picture(trade_off_plot(tuning.variant, tuned.batch, tuned.threads), "Speed against accuracy")
+        trials = [
+            {
+                "candidate": trial.name,
+                "on validation rows": trial.error
+                or ("–" if not trial.parity else "; ".join(trial.parity.failures) or "passes"),
+                "over FP32": f"{figures.times(trial.speedup)}×" if trial.speedup else figures.NOTHING,
+                "signal to noise": figures.decibels(trial.parity.sqnr_db if trial.parity else None),
+            }
+            for trial in tuned.trials
+        ]
+        yield Table(trials, 2, f"All {len(trials)} candidates")
+
+
+def joint_page(joint: Joint) -> Iterator[Block]:
+    yield Heading("The best variant for each model and CPU", 1)
+    yield Table(
+        [
+            {
+                "model": best.model,
+                "CPU": best.cpu + (f", {figures.count(best.cores, 'core')}" if best.cores else ""),
+                "ship": best.variant,
+                "batch": best.batch,
+                "threads": best.threads,
+                "per call": figures.duration(best.median_us),
+                "speedup (95%)": figures.speedup(best),
+                "over": best.baseline,
+                "accuracy, points": figures.points(best.accuracy_change),
+                "cost per million": figures.rounded(best.cost_per_million),
+            }
+            for best in sorted(
+                joint.best, key=lambda best: (best.model, best.batch, best.threads, best.median_us)
+            )
+        ],
+        text_columns=3,
+    )
+    notes = ["Speedups are paired within one run. Times on different machines are not paired."]
+    if any(best.cost_per_million is not None for best in joint.best):
+        notes.append(
+            "The cost is that of a million samples from one copy, at the whole machine's hourly price."
+        )
+    yield Bullets(notes + joint.failures)

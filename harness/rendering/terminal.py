@@ -1,0 +1,73 @@
+"""The short form of each result."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text as RichText
+
+from harness.records.explanation import Explanation
+from harness.records.joint import Joint
+from harness.records.manifest import Manifest
+from harness.records.model import Inspection
+from harness.records.predictions import Predictions
+from harness.records.results import Results
+from harness.records.training import Training
+from harness.records.tuning import Tuning
+from harness.rendering import figures, short_pages
+from harness.rendering.explanation_page import explanation_page
+from harness.rendering.layers_page import layer_blocks
+from harness.rendering.markup import Block, Bullets, Code, Heading, Table, Text, printable
+from harness.rendering.results_page import by_batch
+from harness.rendering.verdict import verdict
+
+UNWRAPPED = 400  # columns, for a pipe or a log
+
+
+def _results(results: Results) -> Iterator[Block]:
+    yield by_batch(results, lambda t: f"{figures.duration(t.median_us)} {figures.times(t.speedup):>5}×")
+    yield from verdict(results)
+
+
+SHORT_FORMS: dict[type, Any] = {
+    Results: _results,
+    Training: short_pages.training_page,
+    Manifest: short_pages.manifest_page,
+    Inspection: layer_blocks,
+    Predictions: short_pages.predictions_page,
+    Explanation: explanation_page,
+    Tuning: short_pages.tuning_page,
+    Joint: short_pages.joint_page,
+}
+
+
+def _table(table: Table) -> RichTable:
+    rows, drawn = table.filled_rows(), RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(rows[0]):
+        drawn.add_column(heading, justify="left" if index < table.text_columns else "right", overflow="fold")
+    for row in rows:
+        drawn.add_row(*(RichText(printable(value)) for value in row.values()))
+    return drawn
+
+
+def show(result: Any) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = UNWRAPPED
+    for block in SHORT_FORMS[type(result)](result):
+        match block:
+            case Heading(text) | Text(text, strong=True):
+                console.print(printable(text), style="bold")
+            case Text(text):
+                console.print(printable(text))
+            case Code(text, language):
+                console.print(f"```{language}\n{text}\n```", soft_wrap=True)
+            case Bullets(items):
+                for item in items:
+                    console.print(f"- {printable(item)}")
+            case Table(rows) if rows and not block.folded_as:
+                console.print(_table(block))
+    if report := getattr(result, "report", None):
+        console.print(f"Report: {printable(report)}", soft_wrap=True)

@@ -1,0 +1,64 @@
+"""The module itself, in inference mode."""
+
+import dataclasses
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from harness.arrays import Arrays
+from harness.errors import VariantError, describe
+from harness.runtimes.base import Runner, Target
+from harness.sources.modules import Network, load_network, named_outputs, shared_network, to_tensors
+
+
+def runner(network: Network, threads: int, function: Callable[..., Any] | None = None) -> Runner:
+    """Calls the network, or a function that stands in for it."""
+    torch.set_num_threads(threads)
+
+    def bind(feed: Arrays) -> Callable[[], Any]:
+        args, kwargs = network.arguments(to_tensors(feed))
+        return partial(network.module if function is None else function, *args, **kwargs)
+
+    def read(result: Any) -> Arrays:
+        outputs = named_outputs(result, dict.fromkeys(network.required))
+        return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}
+
+    return Runner(bind, read, torch.inference_mode)
+
+
+def load(target: Target, threads: int) -> Runner:
+    assert target.module is not None
+    return runner(load_network(target.module), threads)
+
+
+def load_for_probing(target: Target, threads: int) -> Runner:
+    """As `load`, with errors that name the layer."""
+    assert target.module is not None
+    network = shared_network(target.module)
+    plain = runner(network, threads)
+
+    def call(feed: Arrays) -> Any:
+        try:
+            return plain.bind(feed)()
+        except Exception as error:
+            raise VariantError(_blame(network.module, error)) from None
+
+    # Not inference mode: what a module caches there could not be exported afterwards.
+    return dataclasses.replace(plain, bind=lambda feed: partial(call, feed), context=torch.no_grad)
+
+
+def _blame(model: torch.nn.Module, error: Exception) -> str:
+    names = {id(module): name for name, module in model.named_modules() if name}
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        layer, given = frame.f_locals.get("self"), frame.f_locals.get("input")
+        if id(layer) not in names:
+            continue
+        if isinstance(layer, torch.nn.modules.conv._ConvNd) and isinstance(given, torch.Tensor):
+            depth = given.shape[1] if given.ndim == layer.weight.ndim else layer.in_channels
+            if depth != layer.in_channels:
+                return f"layer {names[id(layer)]} has filters of depth {layer.in_channels}, but its input has depth {depth}"
+        return f"in layer {names[id(layer)]}: {describe(error)}"
+    return describe(error)

@@ -1,0 +1,11 @@
+"""A frozen TorchScript file, which takes its inputs by position."""
+
+import torch
+
+from harness.runtimes import torch_eager
+from harness.runtimes.base import Runner, Target
+from harness.sources.modules import Network
+
+
+def load(target: Target, threads: int) -> Runner:
+    return torch_eager.runner(Network(torch.jit.load(target.path), [], [], 0), threads)

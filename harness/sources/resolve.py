@@ -1,0 +1,124 @@
+"""Tells which form MODEL has. Nothing is loaded here."""
+
+import os
+import re
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from harness import limits
+from harness.errors import InputError, describe
+from harness.options import Options, folder_name, nearest
+from harness.sources.builtin import DEFAULT, builtin_names, find_builtin
+from harness.sources.facts import Model
+from harness.sources.source import ModuleSource
+from harness.storage import check_input_file
+
+HUB_PREFIX = "hf:"
+FORMS = "file.py:NAME, package.module:NAME, hf:NAME, or a .onnx, .pt2 or TorchScript file"
+
+
+def resolve(model: Any, options: Options, scratch: Path) -> Model:
+    def source(form: Any, location: object) -> ModuleSource:
+        return ModuleSource(form, str(location), options.weights and options.weights.resolve(), options.seed)
+
+    def named(label: str, identity: object, name: str, **parts: Any) -> Model:
+        return Model(label, str(identity), options.name or folder_name(name), **parts)
+
+    if options.weights:
+        check_input_file(options.weights, limits.MODEL_BYTES)
+    if not isinstance(model, str | os.PathLike | None):
+        kind = type(model).__name__
+        return named(kind, kind, kind, module=source(*_hand_over(model, scratch)), live=True)
+    label = os.fspath(DEFAULT if model is None else model)
+    path = Path(label).expanduser()
+    if builtin := find_builtin(label):
+        name = label.lower()
+        return named(name, name, name, module=source("python", builtin.build), builtin=builtin)
+    if label.lower().startswith(HUB_PREFIX):
+        place = hub_place(label)
+        return named(label, HUB_PREFIX + place, Path(place).name, module=source("hub", place))
+    if path.suffix.lower() == ".onnx":
+        if options.weights:
+            raise InputError("--weights is for PyTorch models; an ONNX file holds its own")
+        check_input_file(path, limits.MODEL_BYTES)
+        return named(label, path.resolve(), path.stem, onnx=path.resolve())
+    place, _, attribute = label.rpartition(":")
+    if place and re.fullmatch(r"[\w.]+", attribute) and not path.exists():
+        stem = place
+        if place.endswith(".py"):
+            file = Path(place).expanduser()
+            check_input_file(file, limits.TEXT_BYTES)
+            place, stem = str(file.resolve()), file.stem
+        return named(
+            label,
+            f"{place}:{attribute}",
+            f"{stem}-{attribute}",
+            module=source("python", f"{place}:{attribute}"),
+        )
+    if path.suffix == ".py":
+        raise InputError(f"name the class or function in {label}, as in {label}:build")
+    if path.is_dir():
+        raise InputError(f"{label} is a folder; for a Hugging Face model, write hf:{label}")
+    if not path.suffix and not path.exists():
+        raise InputError(f"unknown model {label!r}; {nearest(label, builtin_names())} (or give {FORMS})")
+    return named(label, path.resolve(), path.stem, module=source(_archive_form(path), path.resolve()))
+
+
+def hub_place(label: str) -> str:
+    name = label[len(HUB_PREFIX) :] if label.lower().startswith(HUB_PREFIX) else label
+    folder = Path(name).expanduser()
+    if not name:
+        raise InputError("hf: needs a Hugging Face id or folder after it")
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def _archive_form(path: Path) -> str:
+    check_input_file(path, limits.MODEL_BYTES)
+    weights_only = f"{path} holds weights but no model; give the model as file.py:NAME with --weights {path}"
+    if path.suffix.lower() == ".safetensors":
+        raise InputError(weights_only)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {Path(member).name for member in archive.namelist()}
+    except zipfile.BadZipFile:
+        raise InputError(f"{path} is cut off, or is not a model; MODEL is {FORMS}") from None
+    if "archive_format" in members or path.suffix.lower() == ".pt2":
+        return "program"
+    if "constants.pkl" in members:
+        return "torchscript"
+    raise InputError(weights_only)
+
+
+def _hand_over(module: Any, scratch: Path) -> tuple[str, Path]:
+    """Workers get a copy, so the caller's module is never touched."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(module, torch.nn.Module):
+        raise InputError(f"the model must be an nn.Module or a name, not {type(module).__name__}")
+    module = getattr(module, "_orig_mod", module)
+    path = scratch / "module.pt"
+    # A module loaded from a path cannot be imported by name in another process.
+    homes = {sys.modules.get(type(part).__module__) for part in module.modules()}
+    by_value = [home for home in homes if home and home.__name__ != "__main__" and not _importable(home)]
+    try:
+        if isinstance(module, torch.jit.ScriptModule):
+            torch.jit.save(module, path)
+            return "torchscript", path
+        for home in by_value:
+            cloudpickle.register_pickle_by_value(home)
+        torch.save(module, path, pickle_module=cloudpickle)
+    except Exception as error:
+        raise InputError(f"the module cannot be copied to a worker process: {describe(error)}") from error
+    finally:
+        for home in by_value:
+            if home.__name__ in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.unregister_pickle_by_value(home)
+    return "pickle", path
+
+
+def _importable(module: Any) -> bool:
+    top = module.__name__.partition(".")[0]
+    return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))

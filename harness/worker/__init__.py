@@ -1,0 +1,1 @@
+"""Runs whatever can crash or hang in a process of its own."""

@@ -1,0 +1,63 @@
+"""The worker's side: run each requested function and send back its result."""
+
+import ctypes
+import errno
+import logging
+import os
+import pickle
+import pkgutil
+import signal
+import sys
+import traceback
+import warnings
+from typing import Any, BinaryIO
+
+from harness.errors import HarnessError, InputError, VariantError, describe
+from harness.progress import log
+
+PR_SET_PDEATHSIG = 1
+DISK_FULL = (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC))
+
+
+def send(channel: BinaryIO, kind: str, value: Any) -> None:
+    channel.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+    channel.flush()
+
+
+class Forward(logging.Handler):
+    def __init__(self, channel: BinaryIO) -> None:
+        super().__init__()
+        self.channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        send(self.channel, "log", (record.levelno, record.getMessage()))
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        # A suspended worker would never notice that its parent was killed.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Models may print or read, so the pipes move off the standard streams.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    warnings.simplefilter("ignore")
+    log.addHandler(Forward(replies))
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    while requests.peek(1):
+        request = pickle.load(requests)
+        try:
+            function, arguments = pickle.loads(request)
+            send(replies, "result", pkgutil.resolve_name(function)(*arguments))
+        except HarnessError as error:
+            send(replies, "error", error)
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            # A full disk is no fault of the variant, and must stop the run before it replaces anything.
+            kind = InputError if getattr(error, "errno", None) in DISK_FULL else VariantError
+            send(replies, "error", kind(describe(error)))
+
+
+if __name__ == "__main__":
+    main()
