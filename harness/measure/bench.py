@@ -1,6 +1,7 @@
 """The inside of a timing worker, which holds one loaded variant. It imports no runtime but that one."""
 
 import copy
+import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -108,7 +109,23 @@ def time_slice(batch: int, lead_in: float | None, seconds: float) -> tuple[bytes
         times = time_calls(call, seconds)
         elapsed, after = perf_counter_ns() - start, facilities.nanoseconds_waited(held.schedule_files)
     waited = None if before is None or after is None else (after - before) / elapsed
-    return times.astype(np.float32).tobytes(), waited
+    return np.maximum(times - _clock_cost(), 1).astype(np.float32).tobytes(), waited
+
+
+@functools.cache
+def _clock_cost() -> float:
+    """The nanoseconds that reading the clock adds to each call, beyond what a bare loop costs."""
+
+    def nothing() -> None:
+        pass
+
+    def bare_loop(count: int = 1000) -> float:
+        start = perf_counter_ns()
+        for _ in range(count):
+            nothing()
+        return (perf_counter_ns() - start) / count
+
+    return max(0.0, float(np.median(time_calls(nothing, 0.0005))) - min(bare_loop() for _ in range(5)))
 
 
 def _aligned(array: Array) -> Array:
