@@ -173,7 +173,9 @@ def main():
                 print(json.dumps(row), file=output)
     rows = pd.read_json(arguments.file, lines=True)
     table = rows.groupby(["machine", "call", "threads"], sort=False).apply(summary).reset_index()
-    table = pd.concat([table, pd.DataFrame([{"machine": "all", "call": "", "threads": ""} | dict(summary(rows))])])
+    table = pd.concat(
+        [table, pd.DataFrame([{"machine": "all", "call": "", "threads": ""} | dict(summary(rows))])]
+    )
     print(table.to_markdown(index=False, disable_numparse=True))
     print(f"\n{machine.processor()[0]}. Our median wall time for three files: {rows['wall'].median():.1f} s.")
 

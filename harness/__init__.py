@@ -13,13 +13,26 @@ telemetry.turn_off()
 
 if TYPE_CHECKING:
     from harness.commands.compare import compare
+    from harness.commands.explain import explain
     from harness.commands.export import export
     from harness.commands.inspect import inspect
     from harness.commands.predict import predict
     from harness.commands.report import report
     from harness.commands.train import train
+    from harness.commands.tune import tune
 
-__all__ = ["HarnessError", "InputError", "compare", "export", "inspect", "predict", "report", "train"]
+__all__ = [
+    "HarnessError",
+    "InputError",
+    "compare",
+    "explain",
+    "export",
+    "inspect",
+    "predict",
+    "report",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -36,6 +36,8 @@ COMMANDS = {
     "compare": Command(
         "Check parity, time every variant and write the report.", "[MODEL | A.onnx B.onnx ...]", most=None
     ),
+    "tune": Command("Search for the fastest ONNX file that keeps parity."),
+    "explain": Command("Say where a variant loses time and accuracy, and what would fix it."),
     "inspect": Command("Show the layer table: shapes, parameters, MACs, bytes and warnings."),
     "predict": Command(
         "Show the class and probabilities for images, rows or text.", "MODEL INPUT...", MODEL_HELP, 2, None

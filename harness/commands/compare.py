@@ -3,10 +3,12 @@
 from time import perf_counter
 from typing import Any
 
+from harness.analysis.explanation import explain_briefly
 from harness.commands.export import export_first
+from harness.commands.tune import tune_first
 from harness.comparison.ready import is_ready_file, open_ready_files
 from harness.comparison.run import check_threads, run_comparison
-from harness.job.job import open_job
+from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.results import Results
 from harness.rendering.pages import write_results
@@ -25,12 +27,16 @@ def compare(*models: Any, **options: Any) -> Results:
             results = run_comparison(job, contenders, [contender.result for contender in contenders], given)
             return _write(results, job, start)
     with open_job(given[0] if given else None, parsed) as job:
+        if parsed.tune:
+            tune_first(job, job.options.changed(seconds=None), untuned_only=True)
+            job.start_again()
         exported = export_first(job, job.options.variants, timing=True)
         results = run_comparison(job, exported.contenders(), exported.shown, [job.model.label], exported)
+        results.explanation = explain_briefly(exported, results)
         return _write(results, job, start)
 
 
-def _write(results: Results, job: Any, start: float) -> Results:
+def _write(results: Results, job: Job, start: float) -> Results:
     if results.noise:
         results.noise.wall_seconds = perf_counter() - start
     return write_results(results, job.reports)

@@ -9,8 +9,10 @@ from harness.records.manifest import Manifest
 from harness.rendering.pages import write_training
 
 
-def export_first(job: Job, names: list[str] | None, timing: bool = False) -> Exported:
-    exported = bring_up_to_date(job, names, timing)
+def export_first(
+    job: Job, names: list[str] | None, timing: bool = False, only_onnx: bool = False
+) -> Exported:
+    exported = bring_up_to_date(job, names, timing, only_onnx)
     if exported.training:
         write_training(exported.training, job.reports)
     return exported

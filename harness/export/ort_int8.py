@@ -1,6 +1,7 @@
 """The plain INT8 recipes, made by onnxruntime's own quantizer."""
 
 import functools
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -48,12 +49,9 @@ def _is_large(path: Path) -> bool:
 def preprocess(fp32: Path, scratch: Path) -> tuple[Path, list[str]]:
     """A copy that is ready to quantize, and the steps that had to be left out. None changes the function."""
     path, large = Path(tempfile.mkdtemp(dir=scratch)) / "prepared.onnx", _is_large(fp32)
-    model = onnx_file.load_whole(fp32)
-    for index, node in enumerate(model.graph.node):  # nodes are left in float by name
-        node.name = node.name or f"{node.op_type}_{index}"
-    plain = path.with_name("plain.onnx")
-    onnx_file.save(model, plain)
-    del model
+    plain = path.with_name(fp32.name)  # the quantizer writes beside its input
+    for file in fp32.parent.glob(f"{fp32.name}*"):
+        shutil.copy(file, path.parent)
     for skipped in ([], ["symbolic_shape"], ["symbolic_shape", "optimization"]):
         try:
             quantization.quant_pre_process(

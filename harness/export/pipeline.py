@@ -87,7 +87,9 @@ def failures(variants: Iterable[VariantResult], named: Iterable[str] | None) -> 
     ]
 
 
-def bring_up_to_date(job: Job, names: list[str] | None, timing: bool = False) -> Exported:
+def bring_up_to_date(
+    job: Job, names: list[str] | None, timing: bool = False, only_onnx: bool = False
+) -> Exported:
     """`names` are the variants wanted, or None for the default ones. With `timing`, those with no file too."""
     asked = [find_variant(name) for name in names or ()]
     job.read_data()
@@ -97,7 +99,7 @@ def bring_up_to_date(job: Job, names: list[str] | None, timing: bool = False) ->
             use_checkpoint(job, staging)
             if job.manifest is None or job.manifest.checkpoint != job.checkpoint:
                 training = score_checkpoint(job)
-        exported = _Update(job, staging).run(asked, timing)
+        exported = _Update(job, staging).run(asked, timing, only_onnx)
     if job.checkpoint and job.model.module:
         job.model.module = replace(job.model.module, weights=job.exports.path / job.checkpoint)
     exported.training = training
@@ -147,7 +149,7 @@ class _Update:
             and np.allclose(old, new, rtol=0, atol=1e-5 * np.abs(new).max(initial=0))
         )
 
-    def run(self, asked: list[Variant], timing: bool) -> Exported:
+    def run(self, asked: list[Variant], timing: bool, only_onnx: bool) -> Exported:
         job, manifest = self.job, self.manifest
         self._reuse()
         same_data = self._same("check") and self._same("calibration")
@@ -156,7 +158,7 @@ class _Update:
             manifest.inspection = None
             with contextlib.suppress(InputError):  # the report can do without its layer table
                 manifest.inspection = inspect_job(job, with_data=False)
-        shown = self._shown(asked, timing)
+        shown = self._shown(asked, timing, only_onnx)
         wanted = shown + [find_variant(ORT_FP32)] * any(not variant.needs_module for variant in shown)
         self._make([v for v in dict.fromkeys(wanted) if v.name not in self.results], timing)
         job.rest()
@@ -186,9 +188,10 @@ class _Update:
                     link_or_copy(self.job.exports.path / name, self.staging / name)
                 files.rename(result, self.staging, shippable=True)
 
-    def _shown(self, asked: list[Variant], timing: bool) -> list[Variant]:
+    def _shown(self, asked: list[Variant], timing: bool, only_onnx: bool) -> list[Variant]:
         if not asked:
             asked = [variant for variant in registry.BY_DEFAULT if timing or variant.file]
+            asked = [variant for variant in asked if not (only_onnx and variant.needs_module)]
             inspection = self.manifest.inspection
             if inspection and inspection.matrix_mac_share > MOSTLY_MATRIX_PRODUCTS:
                 asked.append(find_variant(ORT_DYNAMIC))

@@ -8,12 +8,19 @@ from onnx_ir.passes import common
 from harness.sources.onnx_file import IR_WITHOUT_NEW_TYPES, ONE_FILE_BYTES
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model, path: Path, side_file: bool = False) -> None:
     # Exporters leave stack traces there, with the paths of the user's machine.
     common.ClearMetadataAndDocStringPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
+    common.NameFixPass()(model)
+    for node in model.graph:
+        for value in node.outputs:
+            value.shape = value.shape if value.type else None  # a shape cannot be stored without a type
     model.ir_version = min(model.ir_version, IR_WITHOUT_NEW_TYPES)
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
     ir.save(
-        model, path, format="protobuf", external_data=f"{path.name}.data" if size > ONE_FILE_BYTES else None
+        model,
+        path,
+        format="protobuf",
+        external_data=f"{path.name}.data" if side_file or size > ONE_FILE_BYTES else None,
     )

@@ -75,6 +75,11 @@ class Job:
         embedded = self.use_embedded_data and self.model.builtin and self.model.builtin.embedded_data
         return self.options.data is not None or self.options.test_data is not None or bool(embedded)
 
+    def start_again(self) -> None:
+        """For a second command on the same job."""
+        self.manifest = Manifest.find(self.exports.path)
+        self.load_model()
+
     def use_weights(self, path: Path) -> None:
         assert self.model.module is not None
         self.model.module = replace(self.model.module, weights=path)

@@ -1,17 +1,22 @@
 """A lane is the parent's handle on one variant in one worker. A failure closes that lane alone."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from harness import limits
 from harness.errors import HarnessError, Unavailable
-from harness.measure import machine
+from harness.measure import machine, schedule, stats
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
 from harness.worker.process import Worker
 
+CALLS_KEPT_PER_SLICE = 256
+HUNG_PAST_SECONDS, HUNG_PAST_CALLS = 20.0, 100
 RUNTIME_BYTES = 300 * 2**20
 COPIES_OF_WEIGHTS = 3  # the file, the runtime's packed copy, and room for activations
 
@@ -71,6 +76,22 @@ class Lane:
     def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Any:
         self.submit(function, *arguments)
         return self.result(timeout)
+
+    def pin(self, cores: list[int]) -> bool | None:
+        return self.call("harness.measure.facilities:pin", cores)
+
+    def time_slice(self, batch: int, call_seconds: float) -> stats.Slice | None:
+        patience = min(
+            self.worker.timeout or math.inf, max(HUNG_PAST_SECONDS, HUNG_PAST_CALLS * call_seconds)
+        )
+        answer = self.call(
+            "time_slice", batch, schedule.lead_in(call_seconds), schedule.SLICE_SECONDS, timeout=patience
+        )
+        if answer is None:
+            return None
+        times = np.frombuffer(answer[0], np.float32) / 1e9
+        kept = times[:: 1 + len(times) // CALLS_KEPT_PER_SLICE].copy()
+        return stats.Slice(float(np.median(times)), kept, len(times), waited=answer[1])
 
     def submit_load(self, threads: int) -> None:
         self.submit("load", self.contender.loader, self.contender.target, threads)

@@ -24,7 +24,7 @@ def measure_serving(
         load_together([threaded], cores)
         load_together(copies, 1)
         for lane, own in zip([threaded, *copies], [chosen, *([core] for core in chosen)], strict=True):
-            lane.call("harness.measure.facilities:pin", own)
+            lane.pin(own)
 
         def serve(batch: int) -> Serving | None:
             warm_ups = [lane.call("warm_up", batch, feeds[batch]) for lane in (threaded, *copies)]

@@ -5,17 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
-import numpy as np
-
 from harness import progress
 from harness.arrays import Arrays
 from harness.measure import machine, schedule, stats
 from harness.measure.bench import WarmUp
 from harness.measure.lanes import Cell, Contender, Lane, in_groups, load_together, open_lanes
 from harness.options import Options
-
-CALLS_KEPT_PER_SLICE = 256
-HUNG_PAST_SECONDS, HUNG_PAST_CALLS = 20.0, 100
 
 LoadedHook = Callable[[list[Lane], int], None]
 
@@ -117,7 +112,7 @@ class _Session:
             if lane in first_loads:  # alone, because this load is timed
                 lane.submit_load(threads)
                 loaded = lane.result()
-            if lane.call("harness.measure.facilities:pin", cores) is False:
+            if lane.pin(cores) is False:
                 self.measurement.notes.add("This system cannot pin a process, so variants ran on any core.")
             warm_ups = []
             for cell in filter(lane.contender.enters, cells):
@@ -146,18 +141,10 @@ class _Session:
         players = {lane.key: lane for lane in lanes if lane.key in call_seconds}
 
         def play(key: str) -> stats.Slice | None:
-            patience = min(self.options.timeout, max(HUNG_PAST_SECONDS, HUNG_PAST_CALLS * call_seconds[key]))
-            lead_in = schedule.lead_in(call_seconds[key])
-            answer = players[key].call(
-                "time_slice", cell.batch, lead_in, schedule.SLICE_SECONDS, timeout=patience
-            )
-            if answer is None:
-                return None
-            times, waited = np.frombuffer(answer[0], np.float32) / 1e9, answer[1]
-            if waited is None:
+            taken = players[key].time_slice(cell.batch, call_seconds[key])
+            if taken and taken.waited is None:
                 self.measurement.notes.add("This system does not tell when another program took the CPU.")
-            kept = times[:: 1 + len(times) // CALLS_KEPT_PER_SLICE].copy()
-            return stats.Slice(float(np.median(times)), kept, len(times), waited)
+            return taken
 
         start = perf_counter()
         self.measurement.rounds[cell][-1] += schedule.alternate(

@@ -17,7 +17,8 @@ class Trial(BaseModel):
 
 class Step(BaseModel):
     change: str
-    gain: float  # the speed after the change, over the speed before
+    gain: float | None = None  # the speed after the change, over the speed before
+    gain_db: float | None = None  # in signal to noise, for a change that is made for accuracy
 
 
 class TunedFile(BaseModel):

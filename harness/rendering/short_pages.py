@@ -87,7 +87,12 @@ def tuning_page(tuning: Tuning) -> Iterator[Block]:
     )
     for tuned in tuning.files:
         yield Heading(figures.cell(tuned.batch, tuned.threads).capitalize())
-        facts = [f"{figures.times(step.gain)}×: {step.change}" for step in tuned.steps]
+        facts = [
+            f"{figures.times(step.gain)}×: {step.change}"
+            if step.gain
+            else f"{step.gain_db:+.1f} dB: {step.change}"
+            for step in tuned.steps
+        ]
         facts += [f"The answer is FP32: {tuned.reason}."] if tuned.reason else []
         facts += ["Time ran out; run it again to go on from here."] if tuned.out_of_time else []
         facts += [f"Operators beyond standard ONNX: {', '.join(tuned.other_operators)}."] * bool(

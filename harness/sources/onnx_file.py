@@ -1,6 +1,7 @@
 """Reads a user's ONNX file: its facts, its side files, and a version that onnxruntime can run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -154,5 +155,9 @@ def runnable(path: Path, destination: Path, oldest_opset: int = 7, always_copy: 
     inputs = [value for value in model.graph.input if value.name not in weights]  # or they are not constants
     del model.graph.input[:]
     model.graph.input.extend(inputs)
+    names = Counter(node.name for node in model.graph.node)
+    for index, node in enumerate(model.graph.node):  # profiles and options go by these
+        if not node.name or names[node.name] > 1:
+            node.name = f"{node.name or node.op_type}_{index}"
     save(model, destination, has_side_file)
     return destination

@@ -1,0 +1,65 @@
+"""Chooses what to explain, and has a worker do it."""
+
+from dataclasses import replace
+
+from harness import progress
+from harness.errors import InputError, VariantError
+from harness.export.making import build_job
+from harness.export.pipeline import Exported
+from harness.measure import machine
+from harness.measure.lanes import Cell, Contender
+from harness.records.explanation import Explanation
+from harness.records.results import Results
+from harness.runtimes.base import FP32_FILE
+from harness.runtimes.registry import ORT_DYNAMIC, ORT_FP32, ORT_LOADER
+
+BY_PREFERENCE = ("ort-int8-qdq", "ort-int8-static", ORT_DYNAMIC, ORT_FP32)
+SAMPLES = range(4, 256)
+CALIBRATION_SAMPLES = range(32, 4096)
+MACS_FOR_ACCURACY = 2 * 10**10  # for each trial
+
+
+def explain_speed(exported: Exported, contender: Contender, cell: Cell) -> Explanation:
+    job, path = exported.job, contender.target.path
+    if contender.loader != ORT_LOADER:
+        raise InputError(
+            f"explain reads the graph that onnxruntime runs, so it cannot take {contender.result.name}"
+        )
+    return job.worker.call(
+        "harness.analysis.speed:explain_speed",
+        *(job.model.label, contender.result.name, path, exported.folder / FP32_FILE),
+        *(job.feed(cell.batch), cell.threads, not job.signature.fixed_batch, job.scratch),
+    )
+
+
+def add_accuracy(exported: Exported, explanation: Explanation) -> Explanation:
+    job, inspection = exported.job, exported.manifest.inspection
+    affordable = MACS_FOR_ACCURACY // max(inspection.macs if inspection else job.facts.weight_bytes, 1)
+    given, fixed = build_job(job, exported.folder), job.signature.fixed_batch
+    calibration = given.calibration.first(
+        min(max(8 * affordable, CALIBRATION_SAMPLES.start), CALIBRATION_SAMPLES.stop)
+    )
+    samples = job.splits.validation.first(min(max(affordable, SAMPLES.start), SAMPLES.stop))
+    feeds = [batch.feed for batch in samples.batches(fixed or max(1, len(samples) // 4), bool(fixed))]
+    progress.step(f"Measuring each layer's quantization error on {len(samples)} validation samples")
+    return job.worker.call(
+        "harness.analysis.accuracy:add_accuracy",
+        *(explanation, replace(given, calibration=calibration), feeds),
+        *(explanation.variant == ORT_DYNAMIC, machine.usable_cores()),
+    )
+
+
+def explain_briefly(exported: Exported, results: Results) -> Explanation | None:
+    """For the report: the time of a plain INT8 file, at the largest batch size on the fewest threads."""
+    contenders = {contender.result.name: contender for contender in exported.contenders()}
+    contender = next((contenders[name] for name in BY_PREFERENCE if name in contenders), None)
+    if not contender or not results.timings or not (exported.folder / FP32_FILE).exists():
+        return None
+    cell = Cell(max(t.batch for t in results.timings), min(t.threads for t in results.timings))
+    try:
+        return explain_speed(exported, contender, cell)
+    except VariantError as error:
+        results.notes.append(f"The layers could not be profiled: {error}")
+        return None
+    finally:
+        exported.job.rest()

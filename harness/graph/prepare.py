@@ -1,0 +1,89 @@
+"""An FP32 file in the one form that the quantizer and the rewrites expect. The function stays the same."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+from onnx_ir.passes import common
+
+from harness.graph.edit import (
+    Editor,
+    constant,
+    given,
+    made_by,
+    optional,
+    replace,
+    setting,
+    settings,
+    sizes,
+    sole_user,
+)  # fmt: skip
+from harness.graph.tidy import tidy
+from harness.runtimes import ort
+
+
+def _fold_constants(path: Path, scratch: Path) -> ir.Model:
+    """onnxruntime's basic level folds constants and batch norm, and is the same on any hardware."""
+    options = ort.session_options(1)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(Path(tempfile.mkdtemp(dir=scratch), "folded.onnx"))
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    onnxruntime.InferenceSession(
+        path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
+    )
+    model = ir.load(options.optimized_model_filepath)
+    for value in model.graph.initializers.values():
+        if isinstance(value.const_value, ir.ExternalTensor):  # mapped, so copies of the graph share it
+            value.const_value = ir.tensor(value.const_value.numpy(), name=value.name)
+    return model
+
+
+def _fix_reshape(node: ir.Node) -> None:
+    wanted = sizes(node.outputs[0])
+    if node.op_type in ("Reshape", "Flatten") and wanted and wanted.count(None) <= 1 and 0 not in wanted:
+        replace(
+            node.outputs[0], Editor(node).main("Reshape", node.inputs[0], np.array([s or -1 for s in wanted]))
+        )
+
+
+def _name_global_pool(node: ir.Node) -> None:
+    rank = len(sizes(node.inputs[0])) if node.op_type == "ReduceMean" else 0
+    axes = setting(node, "axes", constant(optional(node, 1)))
+    if rank < 3 or axes is None or sorted(int(axis) % rank for axis in axes) != list(range(2, rank)):
+        return
+    if given(node, 0).dtype == ir.DataType.FLOAT:
+        edit = Editor(node)
+        pooled = edit.main(
+            "GlobalAveragePool", node.inputs[0], shape=(*sizes(node.inputs[0])[:2], *[1] * (rank - 2))
+        )
+        replace(node.outputs[0], pooled if setting(node, "keepdims", 1) else edit.add("Flatten", pooled))
+
+
+def _relu_before_pool(node: ir.Node) -> None:
+    """Next to its convolution, a ReLU costs nothing."""
+    pool = made_by(node.inputs[0], "MaxPool") if node.op_type == "Relu" else None
+    if (
+        pool
+        and len(pool.outputs) == 1
+        and sole_user(pool.outputs[0], "Relu")
+        and made_by(pool.inputs[0], "Conv")
+    ):
+        active = Editor(node).main("Relu", pool.inputs[0], shape=sizes(pool.inputs[0]) or None)
+        active.type = given(pool, 0).type
+        replace(node.outputs[0], Editor(node, pool.name).main("MaxPool", active, **settings(pool)))
+
+
+def prepare(path: Path, scratch: Path) -> ir.Model:
+    model = _fold_constants(path, scratch)
+    common.RemoveUnusedOpsetsPass()(model)
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for simplify in (_name_global_pool, _fix_reshape, _relu_before_pool):
+        for node in list(model.graph):
+            if node.inputs and not node.domain:
+                simplify(node)
+    tidy(model)
+    common.NameFixPass()(model)
+    return model

@@ -1,0 +1,1 @@
+"""The search behind `tune`. docs/tuning.md describes its stages."""

@@ -1,0 +1,125 @@
+"""Measures candidates: their speed in pairs, and their parity on validation rows. The test split is never seen."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from harness.arrays import Arrays
+from harness.data.samples import Batch
+from harness.errors import InputError, VariantError, describe
+from harness.job.job import Job
+from harness.measure.lanes import Cell
+from harness.parity import rules
+from harness.parity.check import proving_batches
+from harness.parity.tally import Tally
+from harness.records.variants import Parity
+from harness.runtimes.registry import ORT_FP32
+from harness.tuning.arena import Arena
+from harness.tuning.journal import Journal, OutOfTime
+from harness.tuning.workshop import Candidate, Workshop
+
+FP32 = Candidate(ready=ORT_FP32)
+WORTH_KEEPING = 1.005
+IN_DOUBT = (0.995, 1.1)
+# The margin, so that what passes here passes on the test split too. A count of right answers is the noisiest.
+MARGIN_DB, COUNTED_DROP_SHARE, SMOOTH_DROP_SHARE = 1.0, 0.5, 0.8
+NO_MARGIN_NEEDED_DB = 30
+
+
+class Referee:
+    def __init__(self, job: Job, workshop: Workshop, arena: Arena, journal: Journal, samples: int) -> None:
+        self.job, self.workshop, self.arena, self.journal = job, workshop, arena, journal
+        self.rows = job.splits.validation.first(samples)
+        self.batch = proving_batches(job.signature, self.rows, job.facts.weight_bytes)[0]
+        self.errors: dict[Candidate, str] = {}
+        self._feeds: dict[int, Arrays] = {}
+        self._reference: dict[tuple[int, int], list[Arrays]] = {}
+
+    def _ask(
+        self, candidate: Candidate, question: tuple[Any, ...], work: Callable[[], Any], always: bool
+    ) -> Any:
+        """None for a candidate that cannot be built or run."""
+
+        def attempt() -> Any:
+            try:
+                return {"answer": work()}
+            except (OutOfTime, OSError, InputError):
+                raise
+            except Exception as error:  # on an unforeseen graph, a rewrite may fail as well as a runtime
+                return {"error": str(error) if isinstance(error, VariantError) else describe(error)}
+
+        outcome = self.journal.recall((candidate, *question), attempt, always)
+        if "error" in outcome:
+            self.errors[candidate] = outcome["error"]
+        return outcome.get("answer")
+
+    def matches(self, rewrites: tuple[int, ...]) -> bool:
+        candidate = Candidate(graph_rewrites=rewrites)
+        return bool(
+            self._ask(candidate, ("matches",), lambda: self.workshop.float_graph(rewrites) is not None, False)
+        )
+
+    def feed(self, batch: int) -> Arrays:
+        if batch not in self._feeds:
+            self._feeds[batch] = self.job.feed(batch)
+        return self._feeds[batch]
+
+    def gain(
+        self,
+        champion: Candidate,
+        challenger: Candidate,
+        cell: Cell,
+        careful: bool = True,
+        always: bool = False,
+    ) -> float:
+        """The challenger's speed over the champion's, or 0 if it cannot run."""
+
+        def work() -> float:
+            first, second = self.workshop.file(champion), self.workshop.file(challenger)
+            ratio = self.arena.duel(first, second, cell, self.feed(cell.batch))
+            if careful and IN_DOUBT[0] < ratio < IN_DOUBT[1]:  # again, in each other's process
+                ratio = math.sqrt(ratio / self.arena.duel(second, first, cell, self.feed(cell.batch)))
+            return ratio
+
+        return self._ask(challenger, ("gain", champion, cell), work, always) or 0.0
+
+    def _batches(self, count: int) -> Iterator[Batch]:
+        fixed = self.job.signature.fixed_batch
+        return self.rows.first(count).batches(fixed or self.batch, full=bool(fixed))
+
+    def _outputs(self, candidate: Candidate, count: int, always: bool) -> Iterator[tuple[Batch, Arrays]]:
+        path = self.workshop.file(candidate)
+        for batch in self._batches(count):
+            if not always:
+                self.journal.pause()
+            (output,) = self.arena.outputs(path, [batch.feed])
+            yield batch, output
+
+    def parity(self, candidate: Candidate, count: int | None = None, always: bool = False) -> Parity:
+        """With the margin, on the first `count` validation rows or on all. The plain files need none."""
+        count, options = min(count or len(self.rows), len(self.rows)), self.job.options
+
+        def work() -> dict[str, Any]:
+            if (count, self.batch) not in self._reference:
+                self._reference[count, self.batch] = [
+                    output for _, output in self._outputs(FP32, count, always)
+                ]
+            tally = Tally(self.job.signature, options.metric is not None)
+            outputs = self._outputs(candidate, count, always)
+            for (batch, output), expected in zip(outputs, self._reference[count, self.batch], strict=True):
+                tally.add(*map(batch.own_rows, (batch.feed, expected, output)), batch.labels)
+            exact = candidate.recipe is None and candidate.ready in (None, ORT_FP32)
+            parity = rules.judge({self.batch: tally}, "fp32" if exact else "lower", options, count)
+            if parity.passed and not exact and not candidate.ready:
+                counted = parity.top1_agreement is not None or options.metric
+                share = COUNTED_DROP_SHARE if counted else SMOOTH_DROP_SHARE
+                share = 1 if counted and (parity.sqnr_db or 0) >= NO_MARGIN_NEEDED_DB else share
+                strict = options.changed(
+                    min_sqnr=options.min_sqnr + MARGIN_DB, max_drop=options.max_drop * share
+                )
+                if not rules.judge({self.batch: tally}, "lower", strict, count).passed:
+                    parity.passed, parity.failures = False, ["passes, but with too little margin"]
+            return parity.model_dump()
+
+        answer = self._ask(candidate, ("parity", count), work, always)
+        return Parity(**answer) if answer else Parity(passed=False, failures=[self.errors[candidate]])

@@ -1,0 +1,101 @@
+"""Candidates, and the files that they describe."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from harness.export.build import BuildJob
+from harness.graph.files import save
+from harness.graph.names import nodes_in_layers
+from harness.graph.prepare import prepare
+from harness.quantize.quantizer import Quantizer, Recipe
+from harness.quantize.standard import as_standard
+from harness.rewrites.catalog import ON_FLOAT_GRAPHS, Move, apply_moves
+from harness.storage import value_hash
+
+FILES_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A ready file by name, or else a way to make one from the FP32 graph."""
+
+    ready: str | None = None
+    graph_rewrites: tuple[int, ...] = ()
+    recipe: Recipe | None = None
+    moves: tuple[Move, ...] = ()
+
+    def with_recipe(self, **changes: object) -> "Candidate":
+        return replace(self, recipe=Recipe(**vars(self.recipe or Recipe()) | changes))
+
+
+class Workshop:
+    def __init__(
+        self,
+        job: BuildJob,
+        ready: dict[str, Path],
+        for_onnxruntime: bool,
+        threads: int,
+        cache: Path,
+        pause: Callable[[], None],
+    ) -> None:
+        self.job, self.ready, self.for_onnxruntime = job, ready, for_onnxruntime
+        self.threads, self.cache, self.pause = threads, cache, pause
+        self.prepared = prepare(job.fp32, job.scratch)
+        self.kept_float = tuple(nodes_in_layers([str(n.name) for n in self.prepared.graph], job.keep_float))
+        self._quantizer: tuple[tuple[int, ...], Quantizer] | None = None
+        self._quantized: tuple[Candidate, ir.Model] | None = None
+        self._files: dict[Candidate, Path] = {}
+        self._numbers = itertools.count()
+
+    def float_graph(self, rewrites: tuple[int, ...]) -> ir.Model | None:
+        """None where the last rewrite matches nothing."""
+        model: ir.Model | None = self.prepared.clone()
+        for index in rewrites:
+            model = model and ON_FLOAT_GRAPHS[index].apply(model)
+        return model
+
+    def quantizer(self, rewrites: tuple[int, ...]) -> Quantizer:
+        if self._quantizer is None or self._quantizer[0] != rewrites:
+            model, cache = self.float_graph(rewrites), self.cache / value_hash(rewrites)[:8]
+            assert model is not None
+            cache.mkdir(exist_ok=True)
+            feeds, scratch = self.job.calibration_feeds, self.job.scratch
+            self._quantizer = rewrites, Quantizer(model, feeds, self.threads, scratch, cache, self.pause)
+        return self._quantizer[1]
+
+    def graph(self, candidate: Candidate) -> ir.Model:
+        if candidate.recipe is None:
+            model = self.float_graph(candidate.graph_rewrites)
+            assert model is not None
+            return model
+        unmoved = replace(candidate, moves=())
+        if self._quantized is None or self._quantized[0] != unmoved:
+            self._quantized = unmoved, self.quantizer(candidate.graph_rewrites).build(candidate.recipe)
+        model = self._quantized[1].clone()
+        apply_moves(model, candidate.moves)
+        return model
+
+    def write(self, candidate: Candidate, path: Path) -> None:
+        if candidate.ready:
+            save(ir.load(self.ready[candidate.ready], format="protobuf"), path)
+            return
+        model = self.graph(candidate)
+        as_standard(model, everywhere=not self.for_onnxruntime)
+        save(model, path)
+
+    def file(self, candidate: Candidate) -> Path:
+        if candidate.ready:
+            return self.ready[candidate.ready]
+        path = self._files.pop(candidate, None)
+        if path is None:
+            self.write(candidate, path := self.job.scratch / f"candidate-{next(self._numbers)}.onnx")
+        self._files[candidate] = path
+        if len(self._files) > FILES_KEPT:
+            oldest = self._files.pop(next(iter(self._files)))
+            for file in oldest.parent.glob(f"{oldest.name}*"):
+                file.unlink()
+        return path

@@ -1,0 +1,205 @@
+"""Users' models, in every form and with the habits that break exporters."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image
+from support import QUICK, Net, cli, mlp, normal, run_onnx, snapshot
+from torch import nn
+
+import harness
+from harness import InputError
+
+
+def statuses(result):
+    return {variant.name: variant.status for variant in result.variants}
+
+
+NET_PY = """
+from models.blocks import block
+from torch import nn
+
+def build():
+    print("building")
+    return nn.Sequential(block(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2))
+"""
+BLOCKS_PY = "from torch import nn\ndef block():\n    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())\n"
+
+
+def test_a_users_file_with_its_own_models_package_and_an_image_folder(tmp_path):
+    project = tmp_path / "project"
+    (project / "models").mkdir(parents=True)
+    (project / "net.py").write_text(NET_PY)
+    (project / "models/blocks.py").write_text(BLOCKS_PY)
+    weights = {"0.0.weight": torch.eye(4, 3)[..., None, None].repeat(1, 1, 3, 3), "0.0.bias": torch.zeros(4)}
+    torch.save(weights | {"3.weight": torch.eye(2, 4), "3.bias": torch.zeros(2)}, project / "best.pt")
+    for index in range(60):
+        (folder := project / "images" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new(
+            "RGB", (9, 9), (200 + index // 2, 9, 0) if index % 2 == 0 else (9, 200 + index // 2, 0)
+        ).save(folder / f"{index}.png")
+    before = sorted(project.rglob("*"))
+    options = ["--weights", "project/best.pt", "--data", "project/images", "--input-shape", "3,16,16"]
+    done = cli("export", "project/net.py:build", *options, "--normalize", "imagenet", "--free-size", "--json")
+    assert done.returncode == 0, done.stderr
+    manifest = harness.records.manifest.Manifest.model_validate_json(done.stdout)
+    assert set(statuses(manifest).values()) == {"ok"}
+    assert manifest.data.preprocessing["mean"] == [0.485, 0.456, 0.406]
+    assert run_onnx("exports/net-build/model.int8-qdq.onnx", normal(5, 3, 20, 11))[0].shape == (5, 2)
+    assert str(tmp_path).encode() not in Path("exports/net-build/model.fp32.onnx").read_bytes()
+    assert sorted(project.rglob("*")) == before
+    (guess,) = harness.predict(
+        "project/net.py:build", "project/images/b/1.png", variant="ort-int8-qdq"
+    ).predictions
+    assert (guess.label, sum(guess.probabilities)) == ("b", pytest.approx(1))
+    (project / "models/blocks.py").write_text(BLOCKS_PY.replace("ReLU()", "LeakyReLU()"))
+    assert (
+        harness.export("project/net.py:build", variants="torchscript").hashes.source != manifest.hashes.source
+    )
+    assert not list(Path("exports/net-build").glob("*.onnx"))
+
+
+@dataclasses.dataclass
+class Answer:
+    scores: torch.Tensor
+    parts: tuple
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm, self.drop = nn.Embedding(5, 4), nn.BatchNorm1d(4), nn.Dropout(0.5)
+
+    def forward(self, ids, *, mask, shift=None):
+        pooled = self.drop(self.norm((self.table(ids) * mask[..., None]).sum(1) + shift))
+        return Answer(pooled, (pooled.sum(1), -pooled))
+
+
+def test_a_live_module_in_training_mode_with_named_inputs_and_outputs():
+    model = Mixed().train()
+    state = {key: value.clone() for key, value in model.state_dict().items()}
+    data = {"ids": np.arange(120).reshape(20, 6) % 5, "mask": normal(20, 6) > 0, "shift": normal(20, 4)}
+    manifest = harness.export(model, data=data, variants="ort-fp32,torchscript")
+    assert set(statuses(manifest).values()) == {"ok"}
+    assert model.training
+    assert all(torch.equal(value, state[key]) for key, value in model.state_dict().items())
+    graph = onnx.load("exports/Mixed/model.fp32.onnx").graph
+    assert [(v.name, v.type.tensor_type.elem_type) for v in graph.input] == [
+        ("ids", 7),
+        ("mask", 9),
+        ("shift", 1),
+    ]
+    assert [value.name for value in graph.output] == ["scores", "parts_0", "parts_1"]
+    longer = {"ids": np.ones((1, 9), np.int64), "mask": np.ones((1, 9), bool), "shift": normal(1, 4)}
+    expected = model.eval()(**{name: torch.from_numpy(array) for name, array in longer.items()})
+    np.testing.assert_allclose(
+        run_onnx("exports/Mixed/model.fp32.onnx", longer)[0], expected.scores.detach(), atol=1e-5
+    )
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        if x.max() > 50:
+            return x - 1
+        return x * 2
+
+
+def test_a_branch_on_the_data_is_never_baked_in():
+    manifest = harness.export(Branching(), data=normal(20, 3), variants="ort-fp32,torchscript")
+    assert set(statuses(manifest).values()) == {"ok"}
+    rare = np.full((2, 3), 60, np.float32)  # no sample takes this branch
+    assert (run_onnx("exports/Branching/model.fp32.onnx", rare)[0] == 59).all()
+    assert (torch.jit.load("exports/Branching/model.torchscript.pt")(torch.from_numpy(rare)) == 59).all()
+
+
+class FixedBatch(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.view(4, 6))
+
+
+def test_a_model_that_fixes_its_batch_size_is_timed_at_that_size_alone():
+    results = harness.compare(FixedBatch(6, 2), data=normal(35, 2, 3), variants="ort-fp32", **QUICK)
+    assert statuses(results) == {"torch-eager": "ok", "ort-fp32": "ok"}
+    assert {timing.batch for timing in results.timings} == {4}
+    assert "fixes its batch size at 4" in results.report.read_text()
+
+
+@pytest.mark.parametrize("form", ["net.pt2", "net.pt"])
+def test_saved_programs_export(form):
+    model, example = nn.Sequential(nn.Linear(3, 2)).eval(), (torch.ones(2, 3),)
+    if form == "net.pt2":
+        torch.export.save(
+            torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim("n")},)), form
+        )
+    else:
+        torch.jit.save(torch.jit.trace(model, example), form)
+    manifest = harness.export(form, input_shape="3")
+    assert [name for name, status in statuses(manifest).items() if status == "ok"] == [
+        "torch-eager",
+        "torchscript",
+        "ort-fp32",
+    ]
+    assert manifest.inspection.parameters == 8
+    np.testing.assert_allclose(
+        run_onnx("exports/net/model.fp32.onnx", np.ones((5, 3), "f"))[0][:2],
+        model(*example).detach(),
+        atol=1e-6,
+    )
+
+
+def test_without_data_int8_is_timed_but_neither_recommended_nor_kept():
+    results = harness.compare(mlp().save("net.onnx"), batch=1, **QUICK)
+    assert [statuses(results)[name] for name in ("torch-eager", "ort-fp32", "ort-int8-qdq", "ort-int8-dynamic")] == [
+        "skipped", "ok", "unchecked", "unchecked",
+    ]  # fmt: skip
+    assert "ort-int8-dynamic" in {timing.variant for timing in results.timings}
+    assert [choice.variant for choice in results.recommendations] == ["ort-fp32"]
+    assert sorted(snapshot("exports/net")) == ["manifest.json", "model.fp32.onnx"]
+
+
+def test_a_side_file_is_counted_copied_and_missed():
+    path = mlp().save("in/net.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    fp32 = harness.export(path, variants="ort-fp32").variants[0]
+    assert fp32.side_files == ["model.fp32.onnx.data"]
+    assert fp32.size_bytes == sum(file.stat().st_size for file in Path("exports/net").glob("model.fp32*"))
+    Path("in/weights.bin").unlink()
+    assert run_onnx("exports/net/model.fp32.onnx", normal(2, 16))[0].shape == (2, 4)
+    with pytest.raises(InputError, match=r"weights\.bin, which is missing"):
+        harness.export(path)
+
+
+@pytest.mark.parametrize(("opset", "ir_version"), [(9, 4), (onnx.defs.onnx_opset_version(), onnx.IR_VERSION)])
+def test_old_and_new_onnx_versions_are_converted(opset, ir_version):
+    model = Net(16, opset=opset).linear(16, 4).model()
+    model.ir_version = ir_version
+    onnx.save(model, "net.onnx")
+    assert set(
+        statuses(harness.export("net.onnx", data=normal(99, 16), variants="ort-int8-qdq")).values()
+    ) == {"ok"}
+
+
+def test_an_opset_that_cannot_be_converted_names_both_versions():
+    model = mlp().model()
+    model.opset_import[0].version = 99
+    onnx.save(model, "net.onnx")
+    with pytest.raises(InputError, match=r"opset 99, and cannot be converted to opset \d+ for onnxruntime"):
+        harness.export("net.onnx")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (mlp().model().SerializeToString()[:900], "cut off"),
+    ],
+)
+@pytest.mark.parametrize("name", ["net.onnx", "net.pt"])
+def test_a_broken_model_file_is_named_with_its_cause(name, content, cause):
+    Path(name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name} .*{cause}"):
+        harness.compare(name)

@@ -1,0 +1,158 @@
+"""The statistics on simulated timings, and the schedule on a fake clock."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from harness.measure import bench, machine, schedule, stats, verdict
+from harness.measure.lanes import Cell
+from harness.measure.session import Measurement
+from harness.records.variants import Parity, VariantResult
+
+
+def simulate(seed, true_times, rounds=12, passes=20, process_spread=0.006, watched=False):
+    """Each process has a bias of its own; the machine drifts, and has bursts that double the time."""
+    rng, result, level, burst = np.random.default_rng(seed), [], 0.0, False
+    for _ in range(rounds):
+        bias = {name: rng.normal(0, process_spread) for name in true_times}
+        result.append([])
+        for _ in range(passes):
+            result[-1].append({})
+            for name in rng.permutation(list(true_times)):
+                level += rng.normal(0, 0.004)
+                burst = burst != (rng.random() < (0.15 if burst else 0.05))
+                time = (
+                    true_times[name] * np.exp(level + bias[name] + rng.normal(0, 0.01)) * (2 if burst else 1)
+                )
+                result[-1][-1][name] = stats.Slice(
+                    time, np.full(5, time), 5, float(burst) if watched else None
+                )
+    return result
+
+
+def variant(name, sqnr_db=100):
+    return VariantResult(name=name, status="ok", parity=Parity(passed=True, sqnr_db=sqnr_db))
+
+
+@pytest.mark.parametrize(("rounds", "watched"), [(4, False), (12, False), (12, True)])
+def test_the_interval_holds_the_true_ratio_through_drift_and_bursts(rounds, watched):
+    ratios = [
+        stats.speedup(simulate(seed, {"a": 3, "b": 2}, rounds, watched=watched), "b", "a")
+        for seed in range(150)
+    ]
+    assert np.mean([ratio.low <= 1.5 <= ratio.high for ratio in ratios]) >= 0.9
+    assert np.percentile([abs(ratio.value / 1.5 - 1) for ratio in ratios], 90) < 0.01
+
+
+def test_differences_between_processes_widen_the_interval():
+    calm, varied = (simulate(0, {"a": 1, "b": 1}, passes=200, process_spread=spread) for spread in (0, 0.05))
+    assert stats.speedup(varied, "b", "a").half_width > 5 * stats.speedup(calm, "b", "a").half_width
+
+
+def test_the_gate_catches_five_percent_and_passes_a_copy():
+    failed = Counter()
+    for seed in range(40):
+        measured = Measurement({Cell(1, 1): simulate(seed, {"a": 1, "copy": 1, "slow": 1.05})})
+        timings = verdict.timings(measured, [variant(name) for name in ("a", "copy", "slow")], "a")
+        failed.update(message.split()[0] for message in verdict.slowdowns(timings, 2))
+    assert failed == {"slow": 40}
+
+
+def test_a_tie_goes_to_the_variant_closer_to_the_reference():
+    variants = [variant("base", 200), variant("int8", 30), variant("fp32", 130)]
+    for int8_time, expected in ((0.995, ("fp32", ["int8"])), (0.9, ("int8", []))):
+        measured = Measurement({Cell(1, 1): simulate(1, {"base": 5, "int8": int8_time, "fp32": 1})})
+        (choice,) = verdict.recommendations(measured, variants, "base", set())
+        assert (choice.variant, choice.too_close_to_call) == expected
+
+
+def test_variants_that_never_met_are_compared_through_the_baseline():
+    first, second = simulate(0, {"base": 4, "a": 2}), simulate(1, {"base": 4, "b": 1})
+    rounds = [one + other for one, other in zip(first, second, strict=True)]
+    assert stats.speedup(rounds, "b", "a", via="base").value == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize(("passes", "given"), [(19, {50}), (20, {50, 90}), (200, {50, 90, 99})])
+def test_a_percentile_needs_enough_calls(passes, given):
+    assert stats.percentiles(simulate(0, {"a": 1}, 1, passes), "a").keys() == given
+
+
+def test_more_time_goes_where_the_verdict_is_in_doubt():
+    doubts = {
+        name: stats.doubt(simulate(0, {"a": 1, "b": time}), ["a", "b"], None)
+        for name, time in (("close", 1.002), ("clear", 2))
+    }
+    shares = schedule.share_time(10, doubts)
+    assert sum(shares.values()) == pytest.approx(10)
+    assert shares["close"] > 2 * shares["clear"] >= 5
+
+
+class FakeClock:
+    def __init__(self):
+        self.now = 0
+
+    def __call__(self):
+        return self.now
+
+
+def test_players_take_equal_turns_in_random_order_until_time_is_up():
+    clock, turns = FakeClock(), []
+
+    def play(player):
+        clock.now += 0.01
+        turns.append(player)
+        return None if player == "d" and len(turns) > 20 else 1
+
+    passes = schedule.alternate("abcd", play, 6, random.Random(0), clock)
+    assert clock.now == pytest.approx(6, abs=0.03)
+    assert turns.count("a") == turns.count("b") == turns.count("c") == len(passes)
+    assert turns.count("d") == 6
+    assert len({tuple(each) for each in passes[10:]}) == 6
+
+
+def test_warm_up_lasts_until_times_are_steady():
+    clock, times = FakeClock(), iter([90, 50, 30, 20, 14, 11, *[10] * 50])
+
+    def call():
+        clock.now += next(times) * 10**6
+
+    assert bench.settle(call, clock) == pytest.approx(0.010)
+    assert clock.now < 250 * 10**6
+
+
+def test_cheap_processes_get_more_rounds():
+    assert schedule.count_rounds(10, 0.1, 0.01) == schedule.MOST_ROUNDS
+    assert schedule.count_rounds(10, 30, 0.01) == schedule.count_rounds(10, 0.1, 9) == schedule.FEWEST_ROUNDS
+
+
+def test_batch_sizes_too_slow_for_the_time_are_left_out():
+    assert schedule.affordable_batches([1, 8, 32, 128], [1e-6] * 7, 2, 40) == [1, 8, 32, 128]
+    assert schedule.affordable_batches([1, 8, 32, 128], [0.005] * 7, 2, 40) == [1, 8]
+    assert schedule.affordable_batches([1, 8, 32, 128], [9.0] * 7, 2, 40) == [1]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        (
+            "3:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            3,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_usable_cores_follow_the_affinity_mask_and_the_cgroup_quota(
+    tmp_path, monkeypatch, membership, files, cores
+):
+    for name, text in (files | {"own": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
+    assert machine.usable_cores() == cores

@@ -1,0 +1,95 @@
+"""Earlier output stays whole, and nothing stale is reused."""
+
+import resource
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import cli, mlp, normal, snapshot
+
+import harness
+from harness.storage import OutputFolder
+
+
+def publish(text, **settings):
+    with OutputFolder(Path("out")).locked() as folder, folder.staging() as staging:
+        for name in "ab":
+            (staging / name).write_text(text)
+        folder.publish(**settings)
+
+
+def test_publishing_keeps_a_users_own_files():
+    publish("old")
+    Path("out/notes").mkdir()
+    Path("out/notes/mine").write_text("kept")
+    Path("out/stale").write_text("gone")
+    publish("new", remove=["stale"])
+    assert snapshot("out") == {"a": b"new", "b": b"new"}
+    assert Path("out/notes/mine").read_text() == "kept"
+
+
+def test_a_run_killed_between_the_renames_is_undone_by_the_next():
+    publish("old")
+    Path("out").rename(".out.old")
+    Path(".out.new").mkdir()
+    with OutputFolder(Path("out")).locked():
+        assert snapshot("out") == {"a": b"old", "b": b"old"}
+
+
+def test_runs_into_one_folder_take_turns():
+    threads = [threading.Thread(target=publish, args=(str(number),)) for number in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(snapshot("out")) == 2
+    assert len(set(snapshot("out").values())) == 1
+
+
+def test_files_are_reused_only_while_all_that_they_depend_on_is_the_same():
+    def export(**options):
+        harness.export("net.onnx", variants="ort-int8-qdq", **options)
+        return [Path("exports/net", name).read_bytes() for name in ("model.fp32.onnx", "model.int8-qdq.onnx")]
+
+    mlp().save("net.onnx")
+    np.save("rows.npy", normal(99, 16))
+    fp32, int8 = export(data="rows.npy")
+    made = Path("exports/net/manifest.json").stat().st_mtime_ns
+    assert export() == [fp32, int8]
+    assert Path("exports/net/manifest.json").stat().st_mtime_ns == made
+    Path("exports/net/model.int8-qdq.onnx").write_bytes(b"damaged")
+    assert export() == [fp32, int8]
+    np.save("rows.npy", normal(99, 16, scale=3))
+    assert [new == old for new, old in zip(export(), (fp32, int8), strict=True)] == [True, False]
+    mlp().add("Neg").save("net.onnx")
+    assert export()[0] != fp32
+
+
+def test_a_write_that_fails_leaves_the_earlier_export():
+    harness.export(mlp().save("net.onnx"))
+    before = snapshot("exports/net")
+    mlp().add("Neg").save("net.onnx")
+    done = cli(
+        "export", "net.onnx", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    )
+    assert (done.returncode, "File too large" in done.stderr) == (2, True)
+    assert snapshot("exports/net") == before
+
+
+def test_training_repeats_and_other_data_trains_beside_the_old_checkpoint():
+    first = harness.train(epochs=2)
+    assert (
+        harness.train(epochs=2, exports="elsewhere").checkpoint.read_bytes() == first.checkpoint.read_bytes()
+    )
+    assert first.chosen_epoch == 1 + np.argmin([epoch.validation_loss for epoch in first.curve])
+    assert np.trace(first.confusion) / first.data.test == pytest.approx(first.accuracy)
+    assert {"learning-curve.png", "confusion-matrix.png", "training.json"} <= snapshot(
+        "reports/forgecnn"
+    ).keys()
+    np.savetxt("rows.csv", np.random.default_rng(0).integers(0, 10, (50, 65)), "%d", ",")
+    second = harness.train(data="rows.csv", epochs=1)
+    assert second.checkpoint != first.checkpoint
+    assert first.checkpoint.exists()
+    row = harness.predict("forgecnn", ",".join(["3"] * 64)).predictions
+    assert row == harness.predict("forgecnn", ",".join(["3"] * 64), weights=second.checkpoint).predictions

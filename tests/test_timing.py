@@ -1,0 +1,125 @@
+"""Timing with real workers. No test here asserts a speed."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import QUICK, Net, cli, is_running, mlp, normal, snapshot, workers
+
+import harness
+from harness import telemetry
+from harness.measure import machine
+from harness.measure.lanes import Cell, Contender
+from harness.measure.session import measure
+from harness.options import Options
+from harness.records.variants import VariantResult
+from harness.runtimes import Target
+from harness.runtimes.registry import ORT_LOADER
+
+
+def time_with(loaders, on_loaded=None, **options):
+    path = mlp().save("net.onnx").resolve()
+    contenders = [
+        Contender(VariantResult(name=n, status="ok"), loader, Target(path)) for n, loader in loaders.items()
+    ]
+    measured = measure(
+        contenders, {1: {"x": normal(1, 16)}}, [Cell(1, 1)], 0.2, Options(**options), on_loaded, 2
+    )
+    return measured, {contender.key: contender.result for contender in contenders}
+
+
+def test_a_worker_that_crashes_hangs_or_is_killed_fails_alone():
+    loaders = {name: f"odd_runtimes:{name}" for name in ("crashing", "hanging", "killed")}
+    measured, results = time_with({"good": ORT_LOADER} | loaders, timeout=2)
+    assert [result.status for result in results.values()] == ["ok", "failed", "failed", "failed"]
+    assert "SIGABRT" in results["crashing"].reason
+    assert "hung" in results["hanging"].reason
+    assert "out of memory" in results["killed"].reason
+    assert all("good" in each for each in measured.rounds[Cell(1, 1)][-1])
+    assert not workers()
+
+
+def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime():
+    seen = []
+
+    def look(lanes, _):
+        assert [worker.status() for worker in workers()] == [psutil.STATUS_STOPPED] * 2
+        seen.extend(lane.call("odd_runtimes:surroundings") for lane in lanes)
+
+    time_with({"a": ORT_LOADER, "b": ORT_LOADER}, look)
+    (modules, environment, cores), (_, _, other_cores) = seen
+    assert "onnxruntime" in modules
+    assert not modules & {"torch", "onnx", "pandas", "pydantic"}
+    assert telemetry.SWITCHES.items() <= environment.items()
+    assert cores == other_cores
+    assert len(cores) == 1
+
+
+def test_the_run_goes_on_without_linux_facilities_and_says_so():
+    measured, results = time_with({"a": "odd_runtimes:without_linux"})
+    assert results["a"].status == "ok"
+    assert len(measured.notes) == 3
+
+
+def test_the_gate_fails_a_far_slower_file_and_still_writes_the_report(tmp_path):
+    slow = mlp()
+    for _ in range(100):
+        slow.add("Neg").add("Neg")
+    mlp().save("old/net.onnx")
+    slow.save("new/net.onnx")
+    done = cli(
+        "compare",
+        "old/net.onnx",
+        "new/net.onnx",
+        "--max-slowdown",
+        20,
+        "--batch",
+        1,
+        "--seconds",
+        0.4,
+        "--serving",
+        "--name",
+        "gate",
+        "--json",
+    )
+    results = json.loads(done.stdout)
+    assert (done.returncode, results["baseline"]) == (1, "old/net")
+    assert "new/net is" in done.stderr
+    assert results == json.loads((tmp_path / "reports/gate/results.json").read_text())
+    assert {row["cores"] for row in results["serving"]} == {machine.usable_cores()}
+    assert 0 < results["variants"][0]["model_memory_bytes"] < results["variants"][0]["peak_memory_bytes"]
+    assert len(results["timings"][0]["process_us"]) >= 4
+
+
+def test_a_missing_operator_fails_one_file_and_small_memory_groups_the_rest():
+    files = [mlp().save(f"{name}.onnx") for name in "abc"]
+    unknown = Net(16).add("Frobnicate", domain="nowhere").save("d.onnx")
+    results = harness.compare(*files, unknown, batch=1, max_memory=0.01, **QUICK)
+    assert "Frobnicate" in results.variant("d").reason
+    assert [timing.variant for timing in results.timings] == ["a", "b", "c"]
+    assert any("2 groups" in note for note in results.notes)
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_run_leaves_no_process_and_the_earlier_report(tmp_path, sent, status):
+    files = [mlp().save(f"{name}.onnx") for name in "ab"]
+    (tmp_path / "reports/a-vs-b").mkdir(parents=True)
+    (tmp_path / "reports/a-vs-b/report.md").write_text("earlier")
+    command = [sys.executable, "-m", "harness", "compare", *files]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if line.startswith("Timing"))
+        while len(started := workers(run.pid)) < 2:
+            time.sleep(0.05)
+        time.sleep(0.5)
+        run.send_signal(sent)
+        assert run.wait(5) == status
+        assert "Traceback" not in run.stderr.read()
+    deadline = time.monotonic() + 5
+    while any(map(is_running, started)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, started))
+    assert snapshot("reports/a-vs-b") == {"report.md": b"earlier"}
