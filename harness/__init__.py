@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.commands.inspect import inspect
     from harness.commands.predict import predict
     from harness.commands.report import report
+    from harness.commands.sweep import sweep
     from harness.commands.train import train
     from harness.commands.tune import tune
 
@@ -30,6 +31,7 @@ __all__ = [
     "inspect",
     "predict",
     "report",
+    "sweep",
     "train",
     "tune",
 ]

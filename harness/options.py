@@ -152,6 +152,8 @@ class Options(BaseModel):
         "How long a model may stay silent before it counts as hung.", "S", 600.0, gt=0, le=limits.SECONDS
     )
 
+    scheduler: str | None = _option("The address of a running Dask scheduler.", "ADDRESS")
+
     exports: Path = _option("The root of the export folders.", "DIR", Path("exports"))
     reports: Path = _option("The root of the report folders.", "DIR", Path("reports"))
     name: Annotated[str, AfterValidator(_plain_name)] | None = _option(
@@ -191,9 +193,10 @@ COMMAND_OPTIONS = {
     "compare": (*_EXPORT, "variants", *_TIMING, "max_slowdown", "serving", "tune", *_PLACES),
     "tune": (*_EXPORT, *_TIMING, "runtime", *_PLACES),
     "explain": (*_EXPORT, "variant", "batch", "threads", *_PLACES),
-    "inspect": (*_MODEL, *_PLACES),
+    "inspect": (*_MODEL, "output_kind", *_PLACES),
     "predict": (*_READING, "data", "variant", *_PLACES),
     "report": ("reports", "name"),
+    "sweep": ("scheduler", "exports", "reports", "name"),
 }
 
 

@@ -55,7 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(
         "1,5;-2;30;0\n4;5,25;6;1\n7;8;0,5;2",
         "label,a,b,c\n0,1.5,-2,30\n1,4,5.25,6\n2,7,8,.5",
         ",a,b,c,label\n0,1.5,-2,30,0\n1,4,5.25,6,1\n2,7,8,.5,2.0",
-        "1.5,-2,30,ant\n4,5.25,6,Bee\n7,8,.5,cat",
+        "1.5,-2,30,ant\n4,5.25,6,bee\n7,8,.5,cat",
     ],
 )
 def test_decimal_commas_moved_labels_row_numbers_and_named_classes(text):

@@ -47,7 +47,7 @@ def test_a_users_file_with_its_own_models_package_and_an_image_folder(tmp_path):
     done = cli("export", "project/net.py:build", *options, "--normalize", "imagenet", "--free-size", "--json")
     assert done.returncode == 0, done.stderr
     manifest = harness.records.manifest.Manifest.model_validate_json(done.stdout)
-    assert set(statuses(manifest).values()) == {"ok"}
+    assert {variant.reason for variant in manifest.variants} == {None}
     assert manifest.data.preprocessing["mean"] == [0.485, 0.456, 0.406]
     assert run_onnx("exports/net-build/model.int8-qdq.onnx", normal(5, 3, 20, 11))[0].shape == (5, 2)
     assert str(tmp_path).encode() not in Path("exports/net-build/model.fp32.onnx").read_bytes()
@@ -84,7 +84,7 @@ def test_a_live_module_in_training_mode_with_named_inputs_and_outputs():
     state = {key: value.clone() for key, value in model.state_dict().items()}
     data = {"ids": np.arange(120).reshape(20, 6) % 5, "mask": normal(20, 6) > 0, "shift": normal(20, 4)}
     manifest = harness.export(model, data=data, variants="ort-fp32,torchscript")
-    assert set(statuses(manifest).values()) == {"ok"}
+    assert {variant.reason for variant in manifest.variants} == {None}
     assert model.training
     assert all(torch.equal(value, state[key]) for key, value in model.state_dict().items())
     graph = onnx.load("exports/Mixed/model.fp32.onnx").graph
@@ -110,7 +110,7 @@ class Branching(nn.Module):
 
 def test_a_branch_on_the_data_is_never_baked_in():
     manifest = harness.export(Branching(), data=normal(20, 3), variants="ort-fp32,torchscript")
-    assert set(statuses(manifest).values()) == {"ok"}
+    assert {variant.reason for variant in manifest.variants} == {None}
     rare = np.full((2, 3), 60, np.float32)  # no sample takes this branch
     assert (run_onnx("exports/Branching/model.fp32.onnx", rare)[0] == 59).all()
     assert (torch.jit.load("exports/Branching/model.torchscript.pt")(torch.from_numpy(rare)) == 59).all()

@@ -116,8 +116,9 @@ numpy.save("logits.npy", [run(path) for path in sys.argv[1:]])
 
 
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64, from Debian's qemu-user")
-def test_int8_files_are_as_accurate_without_vnni(digits_copy, reference):
+def test_int8_files_are_as_accurate_without_vnni(digits_copy, exports, reference):
     harness.tune(batch=64, threads=1, seconds=6)
+    assert Manifest.find(digits_copy).hashes == Manifest.find(exports).hashes
     files = sorted([*digits_copy.glob("model.*int8*"), *digits_copy.glob("model.tuned*")])
     np.save("images.npy", IMAGES[:64])
     subprocess.run(["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", WITHOUT_VNNI, *files], check=True)

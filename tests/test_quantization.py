@@ -63,8 +63,8 @@ def test_dynamic_int8_is_checked_in_mixed_batches():
 
 
 def test_quantization_goes_on_where_shape_inference_fails():
-    net = Net(16).linear(16, 16).add("Unique", axis=1, sorted=0).add("ReduceSum", np.array([1]))
-    manifest = harness.export(net.save("net.onnx"), data=normal(99, 16), variants="ort-int8-qdq")
+    net = Net(16).linear(16, 16).add("FusedMatMul", normal(16, 4), domain="com.microsoft").add("Neg")
+    manifest = harness.export(net.save("net.onnx"), data=normal(400, 16), variants="ort-int8-qdq")
     assert manifest.variants[-1].recipe["skipped_steps"] == ["symbolic_shape"]
     assert manifest.variants[-1].kernels.integer == {"QGemm": 1}
 

@@ -53,14 +53,14 @@ def test_files_are_reused_only_while_all_that_they_depend_on_is_the_same():
         return [Path("exports/net", name).read_bytes() for name in ("model.fp32.onnx", "model.int8-qdq.onnx")]
 
     mlp().save("net.onnx")
-    np.save("rows.npy", normal(99, 16))
+    np.save("rows.npy", normal(900, 16))
     fp32, int8 = export(data="rows.npy")
     made = Path("exports/net/manifest.json").stat().st_mtime_ns
     assert export() == [fp32, int8]
     assert Path("exports/net/manifest.json").stat().st_mtime_ns == made
     Path("exports/net/model.int8-qdq.onnx").write_bytes(b"damaged")
     assert export() == [fp32, int8]
-    np.save("rows.npy", normal(99, 16, scale=3))
+    np.save("rows.npy", normal(900, 16, scale=3))
     assert [new == old for new, old in zip(export(), (fp32, int8), strict=True)] == [True, False]
     mlp().add("Neg").save("net.onnx")
     assert export()[0] != fp32

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness import progress
 from harness.arrays import Arrays
-from harness.export.build import BuildJob
+from harness.exporting.build import BuildJob
 from harness.graph.files import save
 from harness.graph.names import layer_of, nodes_in_layers
 from harness.graph.prepare import prepare
@@ -60,7 +60,7 @@ def add_accuracy(
     reference, rows, noise = list(run(plain, outputs)), {row.name: row for row in explanation.layers}, {}
     for number, layer in enumerate(layers, 1):
         progress.tick(f"Quantizing one layer at a time: {number} of {len(layers)}")
-        save(quantizer.build(quantizer.only(recipe, [layer.name])), trial)
+        save(quantizer.build(quantizer.only(recipe, [layer.name])), trial)  # a tap runs it unoptimized
         level = min(_levels(reference, run(trial, outputs)).values())
         noise[layer_of(layer.name)] = noise.get(layer_of(layer.name), 0) + 10 ** (-level / 10)
         if row := rows.get(layer_of(layer.name)):

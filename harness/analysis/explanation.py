@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from harness import progress
 from harness.errors import InputError, VariantError
-from harness.export.making import build_job
-from harness.export.pipeline import Exported
+from harness.exporting.making import build_job
+from harness.exporting.pipeline import Exported
 from harness.measure import machine
 from harness.measure.lanes import Cell, Contender
 from harness.records.explanation import Explanation

@@ -42,6 +42,9 @@ COMMANDS = {
     "predict": Command(
         "Show the class and probabilities for images, rows or text.", "MODEL INPUT...", MODEL_HELP, 2, None
     ),
+    "sweep": Command(
+        "Run many comparisons, here or on a Dask cluster.", "PLAN.toml", "The models and options.", 1
+    ),
     "report": Command(
         "Write the report again from stored results.",
         "RESULTS.json...",

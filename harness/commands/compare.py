@@ -12,6 +12,7 @@ from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.results import Results
 from harness.rendering.pages import write_results
+from harness.runtimes.registry import ORT_TUNED
 
 
 def compare(*models: Any, **options: Any) -> Results:
@@ -19,24 +20,30 @@ def compare(*models: Any, **options: Any) -> Results:
 
     Several ONNX files are compared as they are, against the first.
     """
+    given = list(models[0]) if len(models) == 1 and isinstance(models[0], list | tuple) else list(models)
+    return run_compare(given, options, write=True)
+
+
+def run_compare(models: list[Any], options: dict[str, Any], write: bool = False) -> Results:
+    """A sweep writes the report itself."""
     start, parsed = perf_counter(), parse_options("compare", options)
     check_threads(parsed)
-    given = list(models[0]) if len(models) == 1 and isinstance(models[0], list | tuple) else list(models)
-    if len(given) > 1 or (given and is_ready_file(given[0])):
-        with open_ready_files(given, parsed) as (job, contenders):
-            results = run_comparison(job, contenders, [contender.result for contender in contenders], given)
-            return _write(results, job, start)
-    with open_job(given[0] if given else None, parsed) as job:
+
+    def finish(results: Results, job: Job) -> Results:
+        if results.noise:
+            results.noise.wall_seconds = perf_counter() - start
+        return write_results(results, job.reports) if write else results
+
+    if len(models) > 1 or (models and is_ready_file(models[0])):
+        with open_ready_files(models, parsed) as (job, contenders):
+            return finish(run_comparison(job, contenders, [each.result for each in contenders], models), job)
+    with open_job(models[0] if models else None, parsed) as job:
+        names = parsed.variants
         if parsed.tune:
+            names = names and [*names, ORT_TUNED]
             tune_first(job, job.options.changed(seconds=None), untuned_only=True)
             job.start_again()
-        exported = export_first(job, job.options.variants, timing=True)
+        exported = export_first(job, names, timing=True)
         results = run_comparison(job, exported.contenders(), exported.shown, [job.model.label], exported)
         results.explanation = explain_briefly(exported, results)
-        return _write(results, job, start)
-
-
-def _write(results: Results, job: Job, start: float) -> Results:
-    if results.noise:
-        results.noise.wall_seconds = perf_counter() - start
-    return write_results(results, job.reports)
+        return finish(results, job)

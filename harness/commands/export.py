@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.export.pipeline import Exported, bring_up_to_date
+from harness.exporting.pipeline import Exported, bring_up_to_date
 from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.manifest import Manifest

@@ -10,11 +10,11 @@ from scipy.special import softmax
 
 from harness.arrays import Array
 from harness.commands.export import export_first
-from harness.data import arrays, images, read, text
+from harness.data import arrays, images, read, tables, text
 from harness.data.needs import Needs
 from harness.data.samples import Samples, Split
 from harness.errors import InputError, VariantError
-from harness.export.pipeline import baseline_name
+from harness.exporting.pipeline import baseline_name
 from harness.job.job import Job, open_job
 from harness.measure import machine
 from harness.options import parse_options
@@ -74,16 +74,15 @@ def predict(model: Any, *inputs: Any, **options: Any) -> Predictions:
 
 
 def _readings(given: Any, needs: Needs) -> list[Samples]:
-    if read.is_path(given) and Path(os.fspath(given)[:4000]).is_dir() if len(str(given)) < 255 else False:
-        if files := list(images.find_images(Path(given))):  # class folders or not
+    """Beside all that --data takes: one sample alone, and a sentence or a row typed in place."""
+    if read.is_path(given) and os.path.isdir(given):  # noqa: PTH112 - Path raises on long text
+        if files := list(images.find_images(Path(given))):  # in class folders or not
             return list(images.read_files(files, str(given), needs))
-    elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on long text
+    elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110
         if needs.facts.takes_text and not given.lower().endswith((".txt", ".csv", ".tsv", ".npz")):
             return [text.from_texts([given], [1], given, needs)]
         if "," in given:
-            row = needs.scratch / "typed row"
-            row.write_text(given, encoding="utf-8")
-            return read.readings(row, needs)
+            return tables.read_table(given, "the typed row", needs)
     elif hasattr(given, "shape") and tuple(given.shape) == needs.only_input("an array").fixed_shape:
         return arrays.read_arrays({"": np.asarray(given)[None]}, read.IN_MEMORY, needs)
     return read.readings(given, needs)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.errors import InputError
-from harness.export import files
+from harness.exporting import files
 from harness.job.job import open_job
 from harness.job.settings import to_settings
 from harness.options import parse_options

@@ -8,7 +8,7 @@ from typing import Any
 from harness import progress
 from harness.data.read import is_path
 from harness.errors import InputError
-from harness.export.pipeline import Exported, failures
+from harness.exporting.pipeline import Exported, failures
 from harness.job.job import Job
 from harness.measure import machine, schedule, verdict
 from harness.measure.lanes import Cell, Contender, Lane

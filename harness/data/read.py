@@ -38,4 +38,8 @@ def readings(data: Any, needs: Needs, shown_as: str = IN_MEMORY) -> list[Samples
         raise InputError(
             f"{path}: {suffix} is not read; give a .npz, a .npy, a folder of images or a CSV table"
         )
-    return text.read_text_file(path, needs) if needs.facts.takes_text else tables.read_table(path, needs)
+    return (
+        text.read_text_file(path, needs)
+        if needs.facts.takes_text
+        else tables.read_table(tables.read_text(path), str(path), needs)
+    )

@@ -37,7 +37,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def split_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
+def split_rows(text: str, separator: str, source: str) -> Iterator[Row]:
     """The rows that hold anything, without their empty cells at the end."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
@@ -48,7 +48,7 @@ def split_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
             if cells and not cells[0].startswith("# "):
                 yield reader.line_num, cells
     except csv.Error as error:
-        raise InputError(f"{path}, row {reader.line_num}: {error}") from None
+        raise InputError(f"{source}, row {reader.line_num}: {error}") from None
 
 
 def _number(cell: str) -> float | None:
@@ -65,12 +65,12 @@ def _count_numbers(cells: list[str]) -> int:
     return sum(_number(cell) is not None for cell in cells)
 
 
-def _separator(text: str, path: Path) -> str:
+def _separator(text: str, source: str) -> str:
     """The one that leaves the largest share of the cells as numbers."""
     start = "".join(itertools.islice((line for line in io.StringIO(text) if line.strip()), ROWS_SNIFFED))
 
     def score(separator: str) -> float:
-        rows = [cells for _, cells in split_rows(start[-100_000:], separator, path)]
+        rows = [cells for _, cells in split_rows(start[-100_000:], separator, source)]
         shares = [_count_numbers(cells) / len(cells) for cells in rows if len(cells) > 1]
         return sum(shares)
 
@@ -83,13 +83,13 @@ def _is_header(cells: list[str]) -> bool:
     return named or not _count_numbers(cells) or (counting and len(cells) > 10)
 
 
-def _body(text: str, path: Path) -> tuple[list[str] | None, int, Iterator[Row]]:
+def _body(text: str, source: str) -> tuple[list[str] | None, int, Iterator[Row]]:
     """The header, the width, and the rows below any title and header."""
-    rows = split_rows(text, _separator(text, path), path)
+    rows = split_rows(text, _separator(text, source), source)
     start = list(itertools.islice(rows, ROWS_SNIFFED))
     widths = Counter(len(cells) for _, cells in start if not _is_header(cells) and _count_numbers(cells))
     if not widths:
-        raise InputError(f"{path} holds no rows of numbers")
+        raise InputError(f"{source} holds no rows of numbers")
     width = max(widths, key=lambda each: (widths[each], each))
     header = None
     while True:
@@ -102,7 +102,7 @@ def _body(text: str, path: Path) -> tuple[list[str] | None, int, Iterator[Row]]:
         header = cells if len(cells) == width else header
         del start[0]
         if not start:
-            raise InputError(f"{path} holds no rows of numbers")
+            raise InputError(f"{source} holds no rows of numbers")
     return header, width, (row for row in itertools.chain(start, rows) if row[1] != header)
 
 
@@ -117,18 +117,17 @@ def _values(cells: list[str], place: str) -> Array:
     return values
 
 
-def read_table(path: Path, needs: Needs) -> list[Samples]:
-    text = read_text(path)
-    header, width, rows = _body(text, path)
+def read_table(text: str, source: str, needs: Needs) -> list[Samples]:
+    header, width, rows = _body(text, source)
     headings = [cell.lower() for cell in header or ()]
     first = 1 if headings and headings[0] in INDEX_HEADINGS else 0  # the row numbers that pandas writes
     named = next((column for column, heading in enumerate(headings) if heading in LABEL_NAMES), None)
-    shape = needs.only_input(f"the table {path}").fixed_shape
+    shape = needs.only_input(f"the table {source}").fixed_shape
     wanted = math.prod(shape) if shape else None
     label_column = width - 1 if named is None and width - first not in (wanted, 1) else named
     lines, features, labels, commas = [], [], [], {}
     for line, cells in rows:
-        place = f"{path}, row {line}"
+        place = f"{source}, row {line}"
         if len(cells) != width:
             raise InputError(f"{place} has {len(cells)} values, where the other rows have {width}")
         if label_column is not None and not (label := cells.pop(label_column)):
@@ -144,20 +143,20 @@ def read_table(path: Path, needs: Needs) -> list[Samples]:
         )
     table = np.stack(features)
     if wanted and table.shape[1] != wanted:
-        raise InputError(f"{path}, row {lines[0]} has {width} values; the model takes {wanted}, then a label")
+        raise InputError(
+            f"{source}, row {lines[0]} has {width} values; the model takes {wanted}, then a label"
+        )
     if label_column is None:
-        return read_arrays({"": table}, str(path), needs, lines)
+        return read_arrays({"": table}, source, needs, lines)
     numbers = [_number(label) for label in labels]
     if None not in numbers:
-        readings = read_arrays({"": table, "labels": np.array(numbers)}, str(path), needs, lines)
+        readings = read_arrays({"": table, "labels": np.array(numbers)}, source, needs, lines)
         if named is None and not wanted:  # the model may want the last column too
-            readings += read_arrays(
-                {"": np.column_stack([table, np.array(numbers)])}, str(path), needs, lines
-            )
+            readings += read_arrays({"": np.column_stack([table, np.array(numbers)])}, source, needs, lines)
         return readings
     if 2 * numbers.count(None) < len(numbers):
         row = numbers.index(None)
         raise InputError(
-            f"{path}, row {lines[row]}: the label {labels[row]!r} is not a number, as the others are"
+            f"{source}, row {lines[row]}: the label {labels[row]!r} is not a number, as the others are"
         )
-    return read_arrays({"": table, "labels": np.array(labels)}, str(path), needs, lines)
+    return read_arrays({"": table, "labels": np.array(labels)}, source, needs, lines)

@@ -83,10 +83,12 @@ def read_text_file(path: Path, needs: Needs) -> list[Samples]:
         lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
         return [from_texts(list(lines.values()), list(lines), str(path), needs)]
     for separator in "\t;|,":
-        for line, header in itertools.islice(split_rows(text, separator, path), ROWS_SNIFFED):
+        for line, header in itertools.islice(split_rows(text, separator, str(path)), ROWS_SNIFFED):
             headings = [cell.lower() for cell in header]
             if set(headings) & set(TEXT_HEADINGS) and (len(headings) > 1 or separator == ","):
-                rows = {number: cells for number, cells in split_rows(text, separator, path) if number > line}
+                rows = {
+                    number: cells for number, cells in split_rows(text, separator, str(path)) if number > line
+                }
                 return [_from_rows(rows, headings, path, needs)]
     raise InputError(f"{path} has no column named text; plain lines of text go in a .txt file")
 

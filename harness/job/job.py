@@ -33,6 +33,8 @@ from harness.worker.process import Worker
 
 EAGER_LOADER = "harness.runtimes.torch_eager:load_for_probing"
 SAMPLE_OUTPUTS = 32
+# glibc would hand each large tensor back to the kernel, and training would spend its time on page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 class Job:
@@ -62,7 +64,7 @@ class Job:
     def worker(self) -> Worker:
         """For the steps before timing. One that crashed is replaced."""
         if self._worker is None or not self._worker.alive:
-            self._worker = self._stack.enter_context(Worker(self.options.timeout))
+            self._worker = self._stack.enter_context(Worker(self.options.timeout, KEEP_FREED_MEMORY))
         return self._worker
 
     def rest(self) -> None:

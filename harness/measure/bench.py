@@ -50,7 +50,7 @@ def load(loader: str, target: Target, threads: int) -> tuple[float, bool]:
     start = perf_counter()
     runner = pkgutil.resolve_name(loader)(target, threads)
     _held.append(_Held(runner))
-    return perf_counter() - start, runner.compiles
+    return perf_counter() - start, runner.specialize is not None
 
 
 def run(feeds: list[Arrays]) -> tuple[list[Arrays], float]:
@@ -91,8 +91,12 @@ def settle(call: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) 
 def warm_up(batch: int, feed: Arrays) -> WarmUp:
     held = _held[0]
     with held.runner.context():
-        call = held.calls[batch] = held.runner.bind({name: _aligned(a) for name, a in feed.items()})
-        first_call = time_calls(call, 0)[0] / 1e9
+        aligned, start = {name: _aligned(array) for name, array in feed.items()}, perf_counter()
+        if held.runner.specialize:
+            held.runner.specialize(aligned)
+        call = held.calls[batch] = held.runner.bind(aligned)
+        call()
+        first_call = perf_counter() - start
         steady_call = settle(call)
     held.schedule_files = facilities.schedule_files()
     return WarmUp(first_call, steady_call, facilities.memory("VmHWM"))

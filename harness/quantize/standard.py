@@ -1,6 +1,5 @@
 """Turns operator form into quantize and dequantize pairs around standard operators."""
 
-
 import numpy as np
 import onnx_ir as ir
 

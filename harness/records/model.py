@@ -12,6 +12,10 @@ class Tensor(BaseModel):
     dtype: str
     shape: list[int | str]  # a name stands for a free size
 
+    @property
+    def free_axes(self) -> dict[int, str]:
+        return {axis: size for axis, size in enumerate(self.shape) if isinstance(size, str)}
+
 
 class Signature(BaseModel):
     inputs: list[Tensor]

@@ -79,6 +79,7 @@ class Results(Stored):
     created: str = ""
     command: str = ""
     export_folder: str | None = None
+    sweep_key: str | None = None  # a hash of the plan's entry and its files
     signature: Signature | None = None
     data: DataSummary | None = None
     inspection: Inspection | None = None

@@ -22,7 +22,9 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 import openvino
 
 settings = {{"INFERENCE_NUM_THREADS": {threads}, "INFERENCE_PRECISION_HINT": {precision!r}}}
-request = openvino.Core().compile_model({path!r}, "CPU", settings).create_infer_request()
+model = openvino.Core().read_model({path!r})
+model.reshape({{name: list(array.shape) for name, array in inputs.items()}})
+request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 outputs = request.infer(inputs)"""
 TORCH = """\
 import torch
@@ -34,7 +36,11 @@ with torch.inference_mode():
 TORCH_SETUP = {
     "torch-eager": "model = model.eval()",
     "torch-channels-last": "model = model.eval().to(memory_format=torch.channels_last)",
-    "torch-compile": "model = torch.compile(model.eval(), dynamic=False)",
+    "torch-compile": "model = torch.compile(model.eval(), dynamic=False, options={{'freezing': True}})",
+    "torch-int8-pt2e": (
+        "import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer\n\n"
+        "model = torch.compile(torch.export.load({path!r}).module(), dynamic=False, options={{'freezing': True}})"
+    ),
     "torchscript": "model = torch.jit.load({path!r})",
     "torch-int8": 'torch.backends.quantized.engine = "x86"\nmodel = torch.jit.load({path!r})',
 }

@@ -16,10 +16,17 @@ from harness.rewrites import (
     nan_guard,
     pack_pixels,
     pad_channels,
+    scaling_into_weights,
     transformer_fusions,
 )  # fmt: skip
 
-ON_FLOAT_GRAPHS = (denormals.REWRITE, early_token.REWRITE, nan_guard.REWRITE, transformer_fusions.REWRITE)
+ON_FLOAT_GRAPHS = (
+    denormals.REWRITE,
+    scaling_into_weights.REWRITE,
+    early_token.REWRITE,
+    nan_guard.REWRITE,
+    transformer_fusions.REWRITE,
+)
 ON_INTEGER_GRAPHS = {
     module.REWRITE.name: module.REWRITE
     for module in (

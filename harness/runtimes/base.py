@@ -43,7 +43,7 @@ class Runner:
     bind: Callable[[Arrays], Callable[[], Any]]  # inputs -> the ordinary call, which is what gets timed
     read: Callable[[Any], Arrays]  # that call's result -> outputs by name
     context: Callable[[], AbstractContextManager[Any]] = nullcontext  # held around calls
-    compiles: bool = False  # whether loading and the first calls compile the model
+    specialize: Callable[[Arrays], None] | None = None  # compiles for the shapes that are about to be timed
 
 
 def match_names(arrays: Arrays, names: Sequence[str], what: str) -> Arrays:

@@ -1,5 +1,6 @@
 """Reads the facts of a PyTorch module. Runs in a worker."""
 
+import functools
 import hashlib
 import importlib
 import re
@@ -14,7 +15,7 @@ from harness.sources.modules import Network, shared_network
 from harness.sources.source import ModuleSource
 from harness.storage import file_hash
 
-HARNESS_FOLDER = Path(__file__).parents[1]
+LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
 
 
 def read_facts(source: ModuleSource) -> Facts:
@@ -47,6 +48,25 @@ def _add_program_facts(facts: Facts, network: Network) -> None:
         facts.fixed_batch = batch if isinstance(batch, int) else None
 
 
+@functools.cache  # once for each model: what this worker imports later, to train it, is no part of it
+def _file_hashes(location: str, homes: frozenset[str]) -> list[str]:
+    """Of the files that define its layers, and of every imported file that is not part of a library."""
+    files = {
+        name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
+    }
+
+    def is_library(file: Path) -> bool:
+        installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+        return installed or any(map(file.is_relative_to, LIBRARY_FOLDERS))
+
+    paths = [
+        Path(f)
+        for name, f in files.items()
+        if isinstance(f, str) and (name in homes or not is_library(Path(f)))
+    ]
+    return sorted(file_hash(path) for path in paths if path.is_file())
+
+
 def _code(source: ModuleSource, network: Network) -> list[str]:
     """All that decides what the module computes, beside its weights."""
     if source.form in ("program", "torchscript"):
@@ -60,15 +80,6 @@ def _code(source: ModuleSource, network: Network) -> list[str]:
     if source.form == "hub":
         return [*settings, network.module.config.to_json_string()]  # type: ignore[union-attr, operator]
     homes = {type(part).__module__ for part in network.module.modules()}
-    libraries = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")] + [
-        HARNESS_FOLDER
-    ]
-    files = sorted(
-        Path(file)
-        for name, module in list(sys.modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and (name in homes or not file.startswith(tuple(f"{folder}/" for folder in libraries)))
-    )
     # A class that was sent by value has no file, so its methods' own code stands in.
     methods = [
         repr((code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float | str)]))
@@ -77,4 +88,4 @@ def _code(source: ModuleSource, network: Network) -> list[str]:
         if (code := getattr(member, "__code__", None))
     ]
     described = [re.sub(r" at 0x\w+", "", setting) for setting in settings]
-    return [*described, *methods, *(file_hash(file) for file in files if file.is_file())]
+    return [*described, *methods, *_file_hashes(source.location, frozenset(homes))]

@@ -68,8 +68,8 @@ def named_outputs(result: Any, inputs: Mapping[str, Any] | None = None) -> Tenso
     return {f"{name}_out" if name in (inputs or ()) else name: tensor for name, tensor in outputs.items()}
 
 
-def _walk(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
+def _walk(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, torch.Tensor | torch.fx.Proxy):  # the latter while PyTorch's quantizer traces
         yield name or "output", value
         return
     if isinstance(value, Mapping):
@@ -180,7 +180,7 @@ def _from_program(location: str) -> Network:
     with Path(location).open("rb") as file:
         program = torch.export.load(file)
     module: Any = program.module()
-    module.train = lambda mode=True: module  # an exported graph has one mode, and refuses eval()
+    module.train = module.eval = lambda mode=True: module  # an exported graph has one mode, and refuses both
     args, _ = program.call_spec.in_spec.children()
     names = [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
     return Network(module, names, [], args.num_children, program)

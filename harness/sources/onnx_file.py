@@ -103,13 +103,12 @@ def read_facts(path: Path) -> Facts:
     return facts
 
 
-def newest_opset() -> int:
-    """The newest that this onnxruntime loads, which it tells only by refusing the next."""
-    value = onnx.helper.make_tensor_value_info
-    node = onnx.helper.make_node("Identity", ["x"], ["y"])
-    graph = onnx.helper.make_graph(
-        [node], "probe", [value("x", Types.FLOAT, [1])], [value("y", Types.FLOAT, [1])]
-    )
+def newest_opset(quantized: bool = True) -> int:
+    """The newest that this onnxruntime runs, which it tells only by refusing the next."""
+    scale = onnx.helper.make_tensor("scale", Types.FLOAT, [], [1])
+    node = onnx.helper.make_node("QuantizeLinear" if quantized else "Mul", ["x", "scale"], ["y"])
+    given = onnx.helper.make_tensor_value_info("x", Types.FLOAT, [1])
+    graph = onnx.helper.make_graph([node], "probe", [given], [onnx.ValueInfoProto(name="y")], [scale])
     for version in range(onnx.defs.onnx_opset_version(), 13, -1):
         imports = [onnx.helper.make_opsetid("", version)]
         probe = onnx.helper.make_model(graph, opset_imports=imports, ir_version=IR_WITHOUT_NEW_TYPES)
@@ -126,14 +125,10 @@ def save(model: onnx.ModelProto, path: Path, side_file: bool = False) -> None:
     onnx.save(model, path, "protobuf", save_as_external_data=side_file or large, location=f"{path.name}.data")
 
 
-def load_whole(path: Path) -> onnx.ModelProto:
-    return onnx.load(path, format="protobuf")
-
-
 def runnable(path: Path, destination: Path, oldest_opset: int = 7, always_copy: bool = False) -> Path:
     """The file itself where onnxruntime takes its versions, or else a converted copy."""
     model = read_graph(path)
-    found, newest = opset(model), newest_opset()
+    found, newest = opset(model), newest_opset(always_copy or precision(model) == "lower")
     wanted = min(max(found, oldest_opset), newest)
     known_types = all(tensor.data_type <= Types.INT4 for tensor in _tensors(model))
     lower_ir = model.ir_version > IR_WITHOUT_NEW_TYPES and known_types

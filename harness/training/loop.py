@@ -22,6 +22,7 @@ from harness.sources.modules import load_network
 from harness.sources.source import ModuleSource
 
 THREADS_PAY_FROM_BYTES = 2**14  # a sample
+FULL_RATE_INPUTS = 512
 
 
 def _batches(split: Split, size: int) -> Any:
@@ -52,9 +53,17 @@ def fit(source: ModuleSource, splits: Splits, recipe: Recipe, cores: int, path: 
     _fit_scaling(model, train, recipe.batch)
     model.to(memory_format=torch.channels_last)
     augment = pkgutil.resolve_name(recipe.augment)
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
+    # Adam moves every weight by about the same step, so a layer with very many inputs needs a smaller one.
+    rates = [
+        recipe.learning_rate * min(1, FULL_RATE_INPUTS / p[0].numel()) ** 1.3 for p in model.parameters()
+    ]
+    optimizer = torch.optim.AdamW(
+        [{"params": [parameter]} for parameter in model.parameters()],
+        weight_decay=recipe.weight_decay,
+        fused=True,
+    )
     steps = recipe.epochs * -(-len(train) // recipe.batch)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, recipe.learning_rate, total_steps=steps + 1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rates, total_steps=steps + 1)
     order, answers = np.random.default_rng(source.seed), torch.from_numpy(splits.validation.labels)
     curve: list[Epoch] = []
     best: dict[str, Any] = {}

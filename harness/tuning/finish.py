@@ -5,8 +5,8 @@ from pathlib import Path
 
 from harness import progress
 from harness.errors import VariantError
-from harness.export import files
-from harness.export.pipeline import Exported, baseline_name
+from harness.exporting import files
+from harness.exporting.pipeline import Exported, baseline_name
 from harness.graph.executed import count_kernels
 from harness.measure import stats
 from harness.measure.lanes import Cell, Contender

@@ -7,9 +7,9 @@ from time import monotonic
 
 from harness import progress
 from harness.errors import VariantError
-from harness.export import files
-from harness.export.making import build_job
-from harness.export.pipeline import Exported, baseline_name
+from harness.exporting import files
+from harness.exporting.making import build_job
+from harness.exporting.pipeline import Exported, baseline_name
 from harness.measure import machine
 from harness.measure.lanes import Cell
 from harness.records.tuning import Tuning

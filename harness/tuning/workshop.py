@@ -7,10 +7,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from harness.export.build import BuildJob
+from harness.exporting.build import BuildJob
 from harness.graph.files import save
 from harness.graph.names import nodes_in_layers
 from harness.graph.prepare import prepare
+from harness.graph.shield import shield_float_layers
 from harness.quantize.quantizer import Quantizer, Recipe
 from harness.quantize.standard import as_standard
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS, Move, apply_moves
@@ -84,6 +85,8 @@ class Workshop:
             save(ir.load(self.ready[candidate.ready], format="protobuf"), path)
             return
         model = self.graph(candidate)
+        if self.for_onnxruntime:
+            shield_float_layers(model)
         as_standard(model, everywhere=not self.for_onnxruntime)
         save(model, path)
 

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from harness.errors import Unavailable, VariantError, describe
-from harness.export.build import BuildJob, Built
-from harness.export.torchscript import save_frozen
+from harness.exporting.build import BuildJob, Built
+from harness.exporting.torchscript import save_frozen
 from harness.records.variants import Kernels
 from harness.runtimes.torch_int8 import ENGINE, use_engine
 from harness.sources.modules import Flat, Network, load_network, to_tensors

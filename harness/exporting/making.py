@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness import progress
 from harness.errors import InputError, Unavailable, VariantError
-from harness.export import files
-from harness.export.build import BuildJob
+from harness.exporting import files
+from harness.exporting.build import BuildJob
 from harness.job.job import Job
 from harness.measure import machine
 from harness.records.variants import VariantResult
@@ -91,8 +91,8 @@ class Maker:
             for place in (self.folder, self.job.scratch):  # native code reports this in its own words
                 if shutil.disk_usage(place).free < NEARLY_FULL_BYTES:
                     raise InputError(f"no space left on the disk that holds {place}") from None
-            for leftover in self.folder.glob(f"{path.stem}.*"):
-                leftover.unlink()
+            for leftover in (path, *files.possible_side_files(path)):
+                leftover.unlink(missing_ok=True)
             self._fail(variant, error)
             return
         result = VariantResult(name=variant.name, status="ok", precision=variant.precision)

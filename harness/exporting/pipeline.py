@@ -13,8 +13,8 @@ from harness import progress
 from harness.analysis.inspection import inspect_job
 from harness.data.samples import digest
 from harness.errors import InputError
-from harness.export import files
-from harness.export.making import Maker, calibration_count
+from harness.exporting import files
+from harness.exporting.making import Maker, calibration_count
 from harness.job.job import Job
 from harness.job.settings import to_settings
 from harness.measure import machine

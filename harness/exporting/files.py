@@ -18,8 +18,13 @@ def _hash(result: VariantResult, folder: Path) -> str:
     return hashes[0] if len(hashes) == 1 else value_hash(hashes)
 
 
+def possible_side_files(path: Path) -> tuple[Path, Path]:
+    """Where ONNX and OpenVINO keep weights."""
+    return Path(f"{path}.data"), path.with_suffix(".bin")
+
+
 def record_file(result: VariantResult, path: Path) -> None:
-    sides = (Path(f"{path}.data"), path.with_suffix(".bin"))
+    sides = possible_side_files(path)
     result.file, result.side_files = path.name, [side.name for side in sides if side.exists()]
     result.size_bytes = sum((path.parent / name).stat().st_size for name in owned([result]))
     result.sha256 = _hash(result, path.parent)

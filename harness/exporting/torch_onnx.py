@@ -9,18 +9,13 @@ import onnx_ir as ir
 import torch
 
 from harness.errors import HarnessError, InputError, VariantError, describe
-from harness.export.build import BuildJob, Built
-from harness.export.torchscript import compile_network
+from harness.exporting.build import BuildJob, Built
+from harness.exporting.torchscript import compile_network
 from harness.graph.files import save
 from harness.graph.names import name_after_layers
-from harness.records.model import Tensor
 from harness.runtimes import ort
 from harness.sources import onnx_file
 from harness.sources.modules import Flat, Network, shared_network, to_tensors
-
-
-def _free_axes(tensor: Tensor) -> dict[int, str]:
-    return {axis: size for axis, size in enumerate(tensor.shape) if isinstance(size, str)}
 
 
 def _names(job: BuildJob) -> dict[str, Any]:
@@ -32,7 +27,7 @@ def _names(job: BuildJob) -> dict[str, Any]:
 
 
 def _by_torch_export(network: Network, job: BuildJob) -> ir.Model:
-    axes = tuple(_free_axes(tensor) for tensor in job.signature.inputs)
+    axes = tuple(tensor.free_axes for tensor in job.signature.inputs)
     program = torch.onnx.export(
         Flat(network, list(job.example)),
         tuple(to_tensors(job.example).values()),
@@ -49,7 +44,7 @@ def _by_torch_export(network: Network, job: BuildJob) -> ir.Model:
 def _by_torchscript(network: Network, job: BuildJob) -> ir.Model:
     compiled, method = compile_network(network, job)  # refuses to bake one branch in
     path = Path(tempfile.mkdtemp(dir=job.scratch)) / "model.onnx"
-    axes = {tensor.name: _free_axes(tensor) for tensor in (*job.signature.inputs, *job.signature.outputs)}
+    axes = {tensor.name: tensor.free_axes for tensor in (*job.signature.inputs, *job.signature.outputs)}
     torch.onnx.export(
         compiled
         if method == "scripted" or job.module.form == "torchscript"

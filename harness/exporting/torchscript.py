@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.errors import Unavailable, VariantError, describe
-from harness.export.build import BuildJob, Built
+from harness.exporting.build import BuildJob, Built
 from harness.sources.modules import Flat, Network, shared_network, to_tensors
 
 READS_A_VALUE = ("aten.item", "aten._local_scalar_dense", "aten.is_nonzero", "cond", "while_loop")

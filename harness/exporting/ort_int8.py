@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnxruntime import quantization
 from onnxruntime.quantization import calibrate
 
 from harness import progress
 from harness.arrays import Arrays
-from harness.export.build import BuildJob, Built
+from harness.exporting.build import BuildJob, Built
 from harness.graph.executed import count_kernels
+from harness.graph.files import save
 from harness.graph.names import nodes_in_layers
+from harness.graph.shield import shield_float_layers
 from harness.parity.tally import MASK_VALUE
 from harness.sources import onnx_file
 
@@ -102,12 +105,9 @@ def _masked_nodes(graph: onnx.GraphProto, ranges: Any) -> list[str]:
 
 
 def _finish(made: Path, path: Path, recipe: dict[str, Any]) -> Built:
-    model = onnx_file.load_whole(made)
-    used = {"", *(node.domain for graph in onnx_file.graphs(model.graph) for node in graph.node)}
-    imports = [entry for entry in model.opset_import if entry.domain in used]
-    del model.opset_import[:]
-    model.opset_import.extend(imports)
-    onnx_file.save(model, path)
+    model = ir.load(made)
+    shield_float_layers(model)
+    save(model, path)
     del model
     made.unlink()
     return Built(recipe | WEIGHTS_RECIPE, count_kernels(path))

@@ -1,0 +1,85 @@
+"""Rivals built from our FP32 file with their own tools, and one paired run that times them beside ours."""
+
+import logging
+from pathlib import Path
+
+import nncf
+import openvino
+from onnxruntime import quantization
+
+from harness.measure import stats
+from harness.measure.lanes import Contender
+from harness.measure.session import measure
+from harness.options import Options
+from harness.records.variants import VariantResult
+from harness.runtimes import Target
+from harness.runtimes.registry import OPENVINO_LOADER, ORT_LOADER
+
+logging.getLogger().setLevel(logging.ERROR)
+nncf.disable_logging()
+
+STOCK, FP32, BF16 = "stock INT8", "onnxruntime FP32", "OpenVINO BF16"
+UINT8 = {"activation_type": quantization.QuantType.QUInt8}
+OPERATORS = {"quant_format": quantization.QuantFormat.QOperator}
+OTHER_RECIPES = {
+    "QDQ uint8": UINT8,
+    "QDQ uint8 per channel": UINT8 | {"per_channel": True},
+    "operators uint8": UINT8 | OPERATORS,
+    "operators uint8 per channel": UINT8 | OPERATORS | {"per_channel": True},
+}
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def contender(name, path, loader=ORT_LOADER, **cell):
+    return Contender(VariantResult(name=name, status="ok", **cell), loader, Target(Path(path).resolve()))
+
+
+def static(name, fp32, feeds, folder, **recipe):
+    quantization.quantize_static(fp32, folder / f"{name}.onnx", Reader(feeds), **recipe)
+    return contender(name, folder / f"{name}.onnx")
+
+
+def dynamic(fp32, folder):
+    quantization.quantize_dynamic(fp32, folder / "dynamic.onnx", extra_options={"DefaultTensorType": 1})
+    return contender("quantize_dynamic", folder / "dynamic.onnx")
+
+
+def on_openvino(name, model, folder):
+    openvino.save_model(model, folder / f"model.{name}.xml", compress_to_fp16=False)
+    return contender(name, folder / f"model.{name}.xml", OPENVINO_LOADER)
+
+
+def all_stock(fp32, feeds, folder):
+    """onnxruntime FP32 comes first, as the baseline."""
+    prepared = folder / "prepared.onnx"
+    quantization.quant_pre_process(fp32, prepared, skip_symbolic_shape=True)
+    rivals = [contender(FP32, fp32), static(STOCK, fp32, feeds, folder), dynamic(prepared, folder)]
+    rivals += [static(name, prepared, feeds, folder, **recipe) for name, recipe in OTHER_RECIPES.items()]
+    by_nncf = on_openvino(
+        "OpenVINO NNCF", nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(feeds)), folder
+    )
+    # Where the CPU has BF16, OpenVINO's default is to use it for whatever is not INT8.
+    with_bf16 = contender("OpenVINO NNCF with BF16", by_nncf.target.path, f"{OPENVINO_LOADER}_bf16")
+    return [*rivals, by_nncf, with_bf16, contender(BF16, fp32, f"{OPENVINO_LOADER}_bf16")]
+
+
+def race(contenders, feeds, cells, seconds):
+    """For each cell: the microseconds of each contender, and a function for one's speedup over another."""
+    measured = measure(contenders, feeds, cells, seconds, Options())
+    for each in contenders:
+        if not each.result.runs:
+            print(f"{each.key}: {each.result.reason}")
+    for cell, rounds in measured.rounds.items():
+        times = {c.key: 1e6 * stats.typical_seconds(rounds, c.key) for c in contenders if c.enters(cell)}
+        yield cell, times, lambda ours, theirs, rounds=rounds: stats.speedup(rounds, ours, theirs, FP32)
+
+
+def shown(ratio):
+    return f"{ratio.value:.2f}× ({ratio.low:.2f}–{ratio.high:.2f})" if ratio else "–"

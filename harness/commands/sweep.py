@@ -1,0 +1,58 @@
+"""`sweep`."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from harness import progress
+from harness.commands.compare import run_compare
+from harness.errors import HarnessError, InputError
+from harness.measure import machine
+from harness.options import parse_options
+from harness.records.joint import Joint
+from harness.records.results import Machine
+from harness.rendering.pages import write_joint
+from harness.storage import OutputFolder
+from harness.sweeping.plan import Entry, read_plan
+from harness.sweeping.remote import Answer
+from harness.sweeping.store import Store
+
+
+def _run_here(store: Store) -> Iterator[tuple[Entry, Machine, Answer]]:
+    here = machine.describe_machine()
+    for entry in store.left_for(here):
+        progress.step(f"Comparing {entry.label}")
+        try:
+            answer = Answer(
+                run_compare([entry.model], entry.options | {"name": entry.name, "exports": store.exports})
+            )
+        except HarnessError as error:
+            answer = Answer(error=str(error))
+        yield entry, here, answer
+
+
+def sweep(plan: str | os.PathLike[str], **options: Any) -> Joint:
+    """Run the comparisons of a TOML plan, here or on a Dask cluster, and write one joint report."""
+    parsed, planned = parse_options("sweep", options), read_plan(Path(plan))
+    if parsed.scheduler and not find_spec("distributed"):
+        raise InputError('--scheduler needs Dask: pip install ".[cluster]"')
+    name = parsed.name or planned.name
+    with OutputFolder(parsed.reports / name).locked() as folder:
+        store = Store(planned, parsed.exports / name, folder.path)
+        answers = _run_here(store)
+        if parsed.scheduler:
+            answers = importlib.import_module("harness.sweeping.cluster").run_on_cluster(
+                parsed.scheduler, store.left_for
+            )
+        failures = list(store.unreadable.values())
+        for entry, host, answer in answers:
+            if answer.results:
+                store.save(entry, answer.results, answer.recommended_files)
+            else:
+                failures.append(f"{entry.label} on {host.cpu}: {answer.error}")
+        joint = Joint.of(store.finished(), planned.prices)
+        joint.failures += failures
+        return write_joint(joint, folder)

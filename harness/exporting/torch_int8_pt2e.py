@@ -1,0 +1,38 @@
+"""Static INT8 by torchao, the successor of PyTorch's deprecated quantizer."""
+
+import io
+from pathlib import Path
+
+import torch
+from torchao.quantization.pt2e import quantize_pt2e
+from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+from harness.errors import Unavailable
+from harness.exporting.build import BuildJob, Built
+from harness.runtimes.torch_compile import require_compiler
+from harness.sources.modules import Flat, load_network, to_tensors
+
+
+def build(job: BuildJob, path: Path) -> Built:
+    assert job.module is not None
+    require_compiler()
+    if job.module.form == "torchscript":
+        raise Unavailable("torchao cannot take a TorchScript file")
+    example = tuple(to_tensors(job.example).values())
+    free = tuple(dict.fromkeys(tensor.free_axes, torch.export.Dim.AUTO) for tensor in job.signature.inputs)
+    flat = Flat(load_network(job.module), list(job.example))
+    quantizer = x86.X86InductorQuantizer()
+    quantizer.set_global(x86.get_default_x86_inductor_quantization_config(reduce_range=True))
+    with torch.no_grad():
+        captured = torch.export.export(flat, example, dynamic_shapes=(free,)).module(check_guards=False)
+        observed = quantize_pt2e.prepare_pt2e(captured, quantizer)
+        for feed in job.calibration_feeds():
+            observed(*to_tensors(feed).values())
+        program = torch.export.export(quantize_pt2e.convert_pt2e(observed), example, dynamic_shapes=free)
+    program.example_inputs = None  # they are the user's data
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    path.write_bytes(buffer.getbuffer())
+    return Built(
+        {"tool": "torchao", "activations": "uint8, 7 bits", "calibration_samples": len(job.calibration)}
+    )

@@ -1,0 +1,45 @@
+"""The module under torch.compile, with its weights frozen."""
+
+import os
+import shutil
+from typing import Any
+
+import torch
+
+from harness.arrays import Arrays
+from harness.errors import Unavailable
+from harness.runtimes import torch_eager
+from harness.runtimes.base import Runner, Target
+from harness.runtimes.shapes import Bind, compiling_runner
+from harness.sources.modules import Network, load_network
+
+RECOMPILES = 256
+
+
+def require_compiler() -> None:
+    compiler = os.environ.get("CXX", {"nt": "cl"}.get(os.name, "g++"))
+    if not shutil.which(compiler):
+        raise Unavailable(f"needs a C++ compiler: {compiler} is not on PATH (CXX names another)")
+
+
+def compiled_runner(network: Network, threads: int) -> Runner:
+    require_compiler()
+    dynamo: Any = torch._dynamo
+    dynamo.reset()
+    # Past its limit, PyTorch would quietly run the module uncompiled.
+    dynamo.config.recompile_limit, dynamo.config.fail_on_recompile_limit_hit = RECOMPILES, True
+    settings = {"freezing": True, "compile_threads": 1}
+
+    def compile_for(feed: Arrays | None) -> Bind:
+        compiled = torch.compile(network.module, dynamic=feed is None, options=settings)  # type: ignore[arg-type]
+        return torch_eager.runner(network, threads, compiled).bind
+
+    eager = torch_eager.runner(network, threads)
+    return compiling_runner(compile_for, eager.read, eager.context)
+
+
+def load(target: Target, threads: int) -> Runner:
+    assert target.module is not None
+    if target.module.form == "torchscript":
+        raise Unavailable("torch.compile cannot take a TorchScript file")
+    return compiled_runner(load_network(target.module), threads)

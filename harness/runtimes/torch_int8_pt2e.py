@@ -1,0 +1,14 @@
+"""torchao's static INT8. Its integer kernels exist only under torch.compile."""
+
+import torch
+import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer  # noqa: F401 - registers those kernels
+
+from harness.runtimes.base import Runner, Target
+from harness.runtimes.torch_compile import compiled_runner
+from harness.sources.modules import Network
+
+
+def load(target: Target, threads: int) -> Runner:
+    assert target.path is not None
+    with target.path.open("rb") as file:
+        return compiled_runner(Network(torch.export.load(file).module(), [], [], 0), threads)

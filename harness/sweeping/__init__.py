@@ -1,0 +1,1 @@
+"""Many comparisons, here or on a Dask cluster."""

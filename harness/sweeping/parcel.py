@@ -1,0 +1,106 @@
+"""The files that a comparison needs, packed for a worker that shares no file system."""
+
+import importlib
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness import limits
+from harness.job.settings import PATHS
+from harness.sources.resolve import HUB_PREFIX
+from harness.storage import file_hash, value_hash
+from harness.sweeping.plan import Entry
+
+
+def _walk(folder: Path, suffix: str = "") -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        inside = (name for name in folders if not name.startswith(".") and name != "__pycache__")
+        folders[:] = sorted(name for name in inside if not Path(parent, name, "pyvenv.cfg").exists())
+        yield from (
+            Path(parent, name) for name in sorted(names) if name.endswith(suffix) and not name.startswith(".")
+        )
+
+
+def _model_path(model: str) -> Path | None:
+    place = model.removeprefix(HUB_PREFIX)
+    path = Path(place.rpartition(":")[0] if ".py:" in place else place)
+    return path if path.is_absolute() else None
+
+
+def _model_files(path: Path) -> Iterator[Path]:
+    if path.suffix == ".py":  # with the Python files beside it, or in its package, which it may import
+        root = path.parent
+        while (root.parent / "__init__.py").exists():
+            root = root.parent
+        yield from _walk(root, ".py")
+    elif path.suffix.lower() == ".onnx":
+        onnx_file = importlib.import_module("harness.sources.onnx_file")
+        yield from (path, *onnx_file.side_files(onnx_file.read_graph(path), path))
+    else:
+        yield path
+
+
+def input_files(entry: Entry) -> list[Path]:
+    named = [Path(entry.options[key]) for key in PATHS if key in entry.options] + entry.extra_files
+    for model in (entry.model, entry.options.get("processor", "")):
+        named += _model_files(path) if (path := _model_path(model)) else ()
+    return sorted(
+        {
+            Path(os.path.normpath(file))
+            for path in named
+            for file in (_walk(path) if path.is_dir() else [path])
+        }
+    )
+
+
+def fingerprint(entry: Entry) -> str:
+    return value_hash(
+        entry.model, entry.options, [(str(file), file_hash(file)) for file in input_files(entry)]
+    )
+
+
+def pack(files: dict[str, Path]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
+        for name, file in files.items():
+            archive.write(file, name)
+    return buffer.getvalue()
+
+
+def unpack(content: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        archive.extractall(folder)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    entry: Entry
+    root: str  # the folder that the packed names start from, on the sender
+    content: bytes
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Parcel":
+        files = input_files(entry)
+        limits.refuse_past(
+            limits.PARCEL_BYTES, sum(f.stat().st_size for f in files), f"the input of {entry.name}"
+        )
+        root = Path(files[0].anchor if files else "/")
+        return cls(entry, str(root), pack({file.relative_to(root).as_posix(): file for file in files}))
+
+    def open(self, folder: Path) -> Entry:
+        """The entry, with its paths pointing into `folder`."""
+        unpack(self.content, folder)
+
+        def moved(text: str) -> str:
+            prefix = HUB_PREFIX if text.startswith(HUB_PREFIX) else ""
+            place = text.removeprefix(prefix)
+            inside = folder / os.path.normpath(place).removeprefix(self.root)
+            return f"{prefix}{inside}" if place.startswith(self.root) else text
+
+        paths = {
+            key: moved(value) for key, value in self.entry.options.items() if key in (*PATHS, "processor")
+        }
+        return replace(self.entry, model=moved(self.entry.model), options=self.entry.options | paths)

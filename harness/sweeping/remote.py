@@ -1,0 +1,53 @@
+"""What runs on a Dask worker."""
+
+import socket
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from harness.commands.compare import run_compare
+from harness.errors import HarnessError
+from harness.exporting import files
+from harness.measure import machine
+from harness.records.results import Machine, Results
+from harness.sweeping.parcel import Parcel, pack
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # containers on one host share it, but not a host name
+
+
+@dataclass(frozen=True)
+class Answer:
+    results: Results | None = None
+    recommended_files: bytes = b""
+    error: str | None = None
+
+
+def describe_host() -> tuple[str, Machine]:
+    return BOOT_ID.read_text() if BOOT_ID.exists() else socket.gethostname(), machine.describe_machine()
+
+
+def run_parcel(parcel: Parcel) -> Answer:
+    # One sweep gives a host one job at a time. The lock holds two sweeps to that as well.
+    turn = FileLock(Path(tempfile.gettempdir(), "harness-host.lock"), mode=0o666)
+    with turn, tempfile.TemporaryDirectory(prefix="harness-") as name:
+        folder = Path(name).resolve()
+        entry, exports = parcel.open(folder / "in"), folder / "exports"
+        places = {"name": entry.name, "exports": exports, "reports": folder / "reports"}
+        try:
+            results = run_compare([entry.model], entry.options | places)
+        except HarnessError as error:
+            return Answer(error=str(error).replace(f"{folder}/in/", parcel.root))
+        wanted = {file for choice in results.recommendations for file in (choice.file, choice.best_onnx_file)}
+        variants = [part for variant in results.variants for part in variant.tuned_files or [variant]]
+        names = {
+            *filter(None, wanted),
+            *files.owned(variant for variant in variants if variant.file in wanted),
+        }
+        content = pack(
+            {name: exports / entry.name / name for name in names if (exports / entry.name / name).exists()}
+        )
+        results.command = results.command.partition(" --exports ")[0]
+        text = results.model_dump_json().replace(f"{folder}/in/", parcel.root)
+        return Answer(Results.model_validate_json(text), content)

@@ -1,0 +1,287 @@
+"""Each rewrite keeps the function, on any shape that it suits, and leaves alone what it does not fit."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+from support import Net, normal, run_onnx, small_cnn
+
+from harness.graph.executed import count_kernels
+from harness.graph.files import save
+from harness.graph.prepare import prepare
+from harness.graph.shield import shield_float_layers
+from harness.graph.tidy import tidy
+from harness.parity.tally import decibels
+from harness.quantize.quantizer import Quantizer, Recipe
+from harness.quantize.standard import as_standard
+from harness.rewrites import denormals, early_token, nan_guard, pack_pixels, scaling_into_weights
+from harness.rewrites.catalog import ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, Move, apply_moves
+
+pytestmark = pytest.mark.parity
+many = settings(max_examples=60, suppress_health_check=list(HealthCheck))
+
+
+def graph(net):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    return prepare(net.save(folder / "net.onnx"), folder)
+
+
+def quantizer(net, rows):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    return Quantizer(graph(net), lambda: [{"x": rows}], 1, folder, folder)
+
+
+def run(model, rows):
+    save(model.clone(), Path("model.onnx"))
+    onnx.checker.check_model("model.onnx")
+    return run_onnx("model.onnx", rows)[0]
+
+
+def level(expected, found):
+    return decibels(np.square(expected).sum(), np.square(expected - found).sum())
+
+
+def moves(model, name):
+    return [Move(name, node.name, way) for node in model.graph for way in ON_INTEGER_GRAPHS[name].ways(node)]
+
+
+def moved(model, *chosen):
+    copy = model.clone()
+    assert apply_moves(copy, chosen) == list(chosen)
+    return copy
+
+
+@st.composite
+def convolutions(draw):
+    rank, channels, filters = (
+        draw(st.sampled_from([2, 2, 1])),
+        draw(st.integers(1, 6)),
+        draw(st.sampled_from([4, 6, 16])),
+    )
+    axes = [
+        (draw(st.sampled_from([5, 8, 9, 12, 16])), *(draw(st.integers(1, most)) for most in (4, 3, 2)))
+        for _ in range(rank)
+    ]
+    sides, window, strides, dilations = zip(*axes, strict=True)
+    pads = [draw(st.integers(0, size - 1)) for size in window * 2]
+    made = [(s + pads[i] + pads[i + rank] - d * (k - 1) - 1) // t + 1 for i, (s, k, t, d) in enumerate(axes)]
+    assume(min(made) >= 1)
+    net = Net(channels, *sides)
+    if draw(st.booleans()):  # so that the input arrives channels last
+        net.add("Conv", normal(channels, channels, *[1] * rank))
+    net.add(
+        "Conv",
+        normal(filters, channels, *window),
+        normal(filters),
+        name="c",
+        pads=pads,
+        strides=strides,
+        dilations=dilations,
+    )
+    if min(made) >= 3 and draw(st.booleans()):
+        size = [draw(st.integers(2, 3)) for _ in made]
+        steps = draw(st.sampled_from([size, [2] * rank]))
+        net.add("MaxPool", kernel_shape=size, strides=steps, ceil_mode=draw(st.integers(0, 1)))
+    net.add("Conv", normal(4, filters, *[1] * rank))
+    return net, normal(3, channels, *sides) + 0.5
+
+
+@many
+@given(convolutions(), st.randoms(use_true_random=False))
+def test_packing_pixels_changes_no_bit(case, random):
+    net, rows = case
+    model = quantizer(net, rows).build(Recipe())
+    ways = pack_pixels.all_ways(model.graph.node("c/Conv"))
+    assume(ways)
+    expected = run(model, rows)
+    for way in [*ways[:2], *random.sample(ways, min(3, len(ways)))]:
+        packed = model.clone()
+        pack_pixels.REWRITE.apply(packed.graph.node("c/Conv"), way)
+        tidy(packed)
+        np.testing.assert_array_equal(run(packed, rows), expected, str(way))
+
+
+@many
+@given(convolutions())
+def test_padding_channels_changes_no_bit(case):
+    model = quantizer(*case).build(Recipe())
+    padded = moved(model, *moves(model, "pad-channels"))
+    assert not moves(padded, "pad-channels")
+    np.testing.assert_array_equal(run(padded, case[1]), run(model, case[1]))
+
+
+@many
+@given(
+    st.integers(1, 3),
+    st.sampled_from([4, 5, 8]),
+    st.sampled_from([16, 20]),
+    st.randoms(use_true_random=False),
+)
+def test_rewrites_of_linear_layers_change_no_bit_in_any_combination(channels, side, width, random):
+    net = (
+        Net(channels, side, side)
+        .conv(channels, 8)
+        .relu()
+        .add("Flatten")
+        .linear(8 * side**2, width)
+        .relu()
+        .linear(width, 3)
+    )
+    rows = normal(5, channels, side, side)
+    model = changed = quantizer(net, rows).build(Recipe())
+    for name in ("flatten-order", "pack-pixels", "linear-as-convolution"):
+        if options := moves(changed, name):
+            changed = moved(changed, random.choice(options))
+    as_standard(changed, everywhere=False)
+    assert "Gemm" in {node.op_type for node in changed.graph}
+    np.testing.assert_array_equal(run(changed, rows), run(model, rows))
+    assert run(changed, rows[:1]).shape == (1, 3)
+
+
+@many
+@given(st.integers(1, 3), st.booleans(), st.integers(0, 1))
+def test_input_scaling_folds_into_the_quantizer_or_the_weights(channels, per_channel, pad):
+    shape = (channels if per_channel else 1, 1, 1)
+    net = (
+        Net(channels, 6, 6)
+        .add("Sub", 0.4 + normal(*shape, scale=0.05))
+        .add("Div", 0.2 + np.abs(normal(*shape, scale=0.05)))
+    )
+    net.conv(channels, 8, pads=[pad] * 4)
+    rows = np.random.default_rng(0).uniform(0.03, 1, (9, channels, 6, 6)).astype("f")
+    model, expected = quantizer(net, rows).build(Recipe()), run_onnx(net.model(), rows)[0]
+    (move,) = moves(model, "input-scaling")
+    folded = moved(model, move)
+    assert not {"Sub", "Div"} & {node.op_type for node in folded.graph}
+    assert level(expected, run(folded, rows)) > 32
+    in_weights = scaling_into_weights.REWRITE.apply(graph(net))
+    assert [node.op_type for node in in_weights.graph] == ["Sub"] * pad + ["Conv"]
+    np.testing.assert_allclose(run(in_weights, rows), expected, atol=1e-4)
+
+
+def test_four_bit_weights_keep_a_large_layer_close():
+    net, rows = Net(2048).linear(2048, 1024), normal(4, 2048)
+    model = quantizer(net, rows).build(Recipe())
+    for move in moves(model, "four-bit-weights"):
+        assert 18 < level(run_onnx(net.model(), rows)[0], run(moved(model, move), rows)) < 25
+    assert move.way == 32
+
+
+@pytest.mark.parametrize(
+    ("name", "net"),
+    [
+        ("pack-pixels", Net(16, 8, 8).conv(16, 16, group=16)),
+        ("pack-pixels", Net(4, "h", "w").conv(4, 16)),
+        ("pack-pixels", Net(4, 8, 8).add("Conv", normal(16, 4, 3, 3), auto_pad="SAME_UPPER")),
+        ("pad-channels", Net(4, 8, 8).conv(4, 16)),
+        ("pad-channels", Net(3, 8, 8).conv(3, 3, group=3)),
+        ("flatten-order", Net(8).linear(8, 16)),
+        ("linear-as-convolution", Net(7).linear(7, 16).relu().linear(16, 16)),
+        ("four-bit-weights", Net(128).linear(128, 128)),
+        ("input-scaling", Net(1, 8, 8).add("Sub", normal(8, 8)).conv(1, 4)),
+        ("input-scaling", Net(1, 8, 8).add("Mul", np.float32(-2)).conv(1, 4)),
+    ],
+)
+def test_a_rewrite_leaves_alone_what_it_does_not_fit(name, net):
+    sample = [dim.dim_value or 8 for dim in net.inputs[0].type.tensor_type.shape.dim[1:]]
+    assert not moves(quantizer(net, normal(4, *sample)).build(Recipe()), name)
+
+
+def test_graph_rewrites_leave_a_plain_network_alone():
+    assert [rewrite.apply(graph(small_cnn())) for rewrite in ON_FLOAT_GRAPHS] == [None] * len(ON_FLOAT_GRAPHS)
+
+
+@many
+@given(st.sampled_from([0, 2, -1]), st.integers(3, 7), st.booleans())
+def test_picking_a_token_early_keeps_the_function(index, length, mixes_tokens):
+    net = Net("tokens", 4).add("MatMul", normal(4, 8)).add("Tanh")
+    skip = net.last
+    net.add("MatMul", normal(8, 8)).add("Add", skip).add("LayerNormalization", normal(8), normal(8, seed=1))
+    if mixes_tokens:
+        net.add("Softmax", axis=1)
+    net.add("Gather", np.array(index), axis=1)
+    model, rows = early_token.REWRITE.apply(graph(net)), normal(2, length, 4)
+    assert (model is None) == mixes_tokens
+    if model:
+        assert model.graph[0].op_type == "Gather"
+        np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("masked_with", [np.finfo("f").min, -np.inf])
+def test_the_nan_check_stays_where_a_mask_can_cause_nan(masked_with):
+    net = (
+        Net(3, 4)
+        .add("MatMul", normal(4, 3))
+        .add("Add", np.array([[0], [masked_with], [0]], "f"))
+        .add("Softmax")
+    )
+    shares = net.last
+    net.add("IsNaN").add("Where", np.float32(0), shares).add("Neg")
+    model = nan_guard.REWRITE.apply(graph(net))
+    assert (model is None) == np.isinf(masked_with)
+    if model:
+        np.testing.assert_array_equal(run(model, normal(2, 3, 4)), run_onnx(net.model(), normal(2, 3, 4))[0])
+
+
+def test_denormal_weights_become_zeros():
+    model = denormals.REWRITE.apply(graph(Net(2).add("MatMul", np.array([[1e-40, 2], [3, 4]], "f"))))
+    assert next(iter(model.graph.initializers.values())).const_value.numpy().tolist() == [[0, 2], [3, 4]]
+
+
+def uneven_network():
+    """Channels that differ a hundredfold, through a residual block."""
+    spread = np.geomspace(0.03, 3, 16).astype("f")
+    net = Net(4, 8, 8).add("Conv", normal(16, 4, 1, 1) * spread[:, None, None, None]).relu()
+    skip = net.last
+    net.add(
+        "Conv", normal(16, 16, 3, 3, scale=0.1) * np.outer(spread, 1 / spread)[..., None, None], pads=[1] * 4
+    )
+    net.add("Add", skip).relu().add("GlobalAveragePool").add("Flatten")
+    return net.add("Gemm", normal(16, 6) / spread[:, None], normal(6))
+
+
+def test_equalizing_keeps_the_function_and_wins_accuracy():
+    rows = normal(64, 4, 8, 8)
+    maker, expected = quantizer(uneven_network(), rows), run_onnx(uneven_network().model(), rows)[0]
+    assert level(expected, run(maker.float_model(0.5), rows)) > 100
+    plain, equalized = (level(expected, run(maker.build(Recipe(equalization=s)), rows)) for s in (None, 0.5))
+    assert equalized > plain + 10
+
+
+@pytest.mark.parametrize("remedy", ["bias_correction", "error_feedback"])
+def test_remedies_for_rounding_win_accuracy_on_new_rows(remedy):
+    weight = normal(256, 32)
+    weight[0] *= 20  # which coarsens the scale of every other weight
+    net = Net(5, 256).add("MatMul", weight).add("Add", normal(32))
+    rows = (normal(200, 5, 8) @ normal(8, 256) + 6) * (np.arange(256) > 0).astype("f")
+    maker, expected = quantizer(net, rows[:150]), run_onnx(net.model(), rows[150:])[0]
+    plain, mended = (
+        level(expected, run(maker.build(Recipe(**{remedy: on})), rows[150:])) for on in (False, True)
+    )
+    assert mended > plain + 3
+
+
+def test_onnxruntime_does_not_quantize_a_layer_that_was_left_in_float():
+    model = quantizer(small_cnn(), normal(9, 1, 8, 8)).build(Recipe(float_layers=("second/Conv",)))
+    shield_float_layers(model)
+    save(model, Path("model.onnx"))
+    assert count_kernels(Path("model.onnx")).floating == {"Conv": 1}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_form_of_a_quantized_graph_has_7_bit_weights_and_computes_the_same(dynamic):
+    rows = normal(9, 1, 8, 8)
+    model = quantizer(small_cnn(), rows).build(Recipe(error_feedback=True, dynamic=dynamic))
+    weights = [
+        v.const_value.numpy() for v in model.graph.initializers.values() if v.dtype == ir.DataType.INT8
+    ]
+    assert max(np.abs(array.astype(int)).max() for array in weights) == 64
+    assert level(run_onnx(small_cnn().model(), rows)[0], expected := run(model, rows)) > 28
+    as_standard(model, everywhere=True)
+    assert not any(node.domain for node in model.graph)
+    assert level(expected, run(model, rows)) > 50

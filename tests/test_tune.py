@@ -1,0 +1,120 @@
+"""Whole searches. Which file is fastest depends on the machine, so these assert only what must always hold."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import QUICK, Net, mlp, normal, run_onnx, small_cnn
+
+import harness
+from harness import InputError
+
+ONE_CELL = {"threads": 1, "seconds": 30}
+
+
+def passing(tuned):
+    return [
+        trial.name
+        for trial in tuned.trials
+        if trial.parity and trial.parity.passed and trial.parity.sqnr_db < 90
+    ]
+
+
+def test_a_tuned_file_keeps_every_promise_and_shows_in_compare():
+    path, rows = small_cnn().save("net.onnx"), normal(200, 1, 8, 8)
+    np.save("rows.npy", rows)
+    tuning = harness.tune(path, data="rows.npy", batch="2,64", threads=1, seconds=12)
+    for tuned in tuning.files:
+        file = Path("exports/net", tuned.file)
+        assert tuned.file == f"model.tuned-b{tuned.batch}-t1.onnx"
+        assert {"FP32", "ort-int8-static", "ort-int8-qdq"} <= {trial.name for trial in tuned.trials}
+        ours, theirs = onnx.load(file).graph, onnx.load(path).graph
+        assert (ours.input, ours.output) == (theirs.input, theirs.output)
+        assert {f"{node.domain}.{node.op_type}" for node in ours.node if node.domain} == set(
+            tuned.other_operators
+        )
+        for count in (1, 7, 200):
+            np.testing.assert_allclose(
+                run_onnx(file, rows[:count])[0], run_onnx(path, rows[:count])[0], atol=0.5
+            )
+    results = harness.compare(path, batch="1,64", variants="ort-tuned", **QUICK)
+    assert [timing.batch for timing in results.timings if timing.variant == "ort-tuned"] == [64]
+    assert results.variant("ort-tuned").status == "ok"
+    small_cnn().add("Neg").save(path)
+    harness.export(path, variants="ort-fp32")
+    assert not list(Path("exports/net").glob("*tuned*"))
+
+
+def test_a_layer_that_cannot_be_quantized_is_found_and_left_in_float():
+    net = Net(64).linear(64, 64, "first").add("Tanh").add("Add", np.float32(900)).add("Abs")
+    weight = normal(64, 64, scale=0.1)
+    net.add("Gemm", weight, -900 * weight.sum(0), name="delicate").add("Tanh").linear(64, 64, "third").add(
+        "Tanh"
+    ).linear(64, 8, "last")
+    (tuned,) = harness.tune(net.save("net.onnx"), data=normal(400, 64), batch=32, **ONE_CELL).files
+    assert passing(tuned)[0] == "leave 1 of 4 layers in float: delicate"
+    assert tuned.parity.passed
+
+
+def test_a_depthwise_layer_whose_bias_would_overflow_gets_a_file_that_passes():
+    weight = normal(16, 1, 3, 3)
+    weight[::2] *= 1e-12
+    net = Net(16, 8, 8).add("Conv", weight, np.full(16, 5, "f"), group=16).conv(16, 16)
+    (tuned,) = harness.tune(net.save("net.onnx"), data=normal(99, 16, 8, 8), batch=8, **ONE_CELL).files
+    assert "quantize to INT8" in passing(tuned)
+    assert tuned.parity.passed
+
+
+def test_where_nothing_passes_the_answer_is_fp32_with_the_reason():
+    (tuned,) = harness.tune(
+        mlp().save("net.onnx"), data=normal(99, 16), batch=1, min_sqnr=90, **ONE_CELL
+    ).files
+    assert "no lower-precision file keeps parity" in tuned.reason
+    assert tuned.parity.sqnr_db > 100
+
+
+def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32():
+    net = Net(512).linear(512, 512).relu().linear(512, 512).save("net.onnx")
+    (tuned,) = harness.tune(
+        net, data=normal(400, 512), test_data=normal(30, 512, scale=30), batch=64, **ONE_CELL
+    ).files
+    assert passing(tuned)
+    assert tuned.parity.sqnr_db > 100
+    assert tuned.reason
+
+
+def test_a_stopped_search_goes_on_from_where_it_was(caplog):
+    options = {"data": normal(99, 1, 8, 8), "batch": 16, "threads": 1}
+
+    class Interrupt(logging.Handler):
+        def emit(self, record):
+            if "pack" in record.getMessage():
+                raise KeyboardInterrupt
+
+    caplog.set_level(logging.DEBUG, "harness")
+    logging.getLogger("harness").addHandler(handler := Interrupt())
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            harness.tune(small_cnn().save("net.onnx"), **options)
+    finally:
+        logging.getLogger("harness").removeHandler(handler)
+    assert "Calibrating: batch" in caplog.text
+    caplog.clear()
+    assert harness.tune("net.onnx", **options).files[0].parity.passed
+    assert "Going on with an earlier search" in caplog.text
+    assert "Calibrating: batch" not in caplog.text
+    assert not Path("exports/.net.search").exists()
+
+
+def test_with_no_time_the_answer_is_still_a_checked_file():
+    (tuned,) = harness.tune(
+        mlp().save("net.onnx"), data=normal(99, 16), batch=1, threads=1, seconds=0.01
+    ).files
+    assert (tuned.out_of_time, tuned.parity.passed) == (True, True)
+
+
+def test_tuning_needs_data():
+    with pytest.raises(InputError, match="tuning needs --data"):
+        harness.tune(mlp().save("net.onnx"))
