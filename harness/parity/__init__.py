@@ -1,1 +1,1 @@
-"""Whether a variant computes what the reference computes. docs/parity.md has the rules."""
+"""Whether a variant computes what the reference computes. docs/report.md has the rules."""

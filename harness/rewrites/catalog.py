@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from harness.graph.tidy import tidy
 from harness.rewrites import (
+    attention,
     denormals,
     early_token,
     flatten_order,
@@ -14,6 +15,7 @@ from harness.rewrites import (
     input_scaling,
     linear_as_convolution,
     nan_guard,
+    norm_apart,
     pack_pixels,
     pad_channels,
     scaling_into_weights,
@@ -25,7 +27,9 @@ ON_FLOAT_GRAPHS = (
     scaling_into_weights.REWRITE,
     early_token.REWRITE,
     nan_guard.REWRITE,
+    attention.REWRITE,
     transformer_fusions.REWRITE,
+    norm_apart.REWRITE,
 )
 ON_INTEGER_GRAPHS = {
     module.REWRITE.name: module.REWRITE

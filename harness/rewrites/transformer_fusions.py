@@ -1,12 +1,40 @@
-"""The fusions of `onnxruntime.transformers`."""
+"""The fusions of `onnxruntime.transformers`, for GELU, layer norm, and attention that is not fused yet."""
+
+import importlib
+import logging
 
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from harness.rewrites.base import GraphRewrite
 
 
 def _apply(model: ir.Model) -> ir.Model | None:
-    return None
+    has_attention = any(
+        node.op_type == "Softmax" and len(node.outputs[0].shape or range(4)) == 4 for node in model.graph
+    )
+    if not has_attention and not any(node.op_type in ("Erf", "Pow") for node in model.graph):
+        return None
+    optimizer = importlib.import_module("onnxruntime.transformers.optimizer")
+    options = optimizer.FusionOptions("bert")
+    # The weights stay in nodes of their own, where they can be quantized.
+    options.use_multi_head_attention, options.enable_embed_layer_norm = True, False
+    options.enable_bias_gelu = options.enable_bias_skip_layer_norm = False
+    options.enable_attention = options.enable_skip_layer_norm = has_attention  # it finds the one by the other
+    options.use_raw_attention_mask(True)  # the other form needs all padding on the right
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # it warns of every pattern that it does not find
+    try:
+        fused = optimizer.optimize_by_fusion(ir.to_proto(model), "bert", 0, 0, options)
+    finally:
+        logging.disable(disabled)
+    if not any(fused.get_fused_operator_statistics().values()):
+        return None
+    result = ir.from_proto(fused.model)
+    result.graph.opset_imports.setdefault("com.microsoft", 1)
+    common.TopologicalSortPass()(result)
+    common.NameFixPass()(result)
+    return result
 
 
-REWRITE = GraphRewrite("fuse attention and GELU with onnxruntime.transformers", _apply)
+REWRITE = GraphRewrite("apply the fusions of onnxruntime.transformers", _apply, standard=False)

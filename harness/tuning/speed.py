@@ -19,12 +19,14 @@ from harness.tuning.workshop import Candidate
 SWEEPS = 2  # one rewrite can make another pay
 GIVE_UP_AFTER = 4  # places in a row where a rewrite gained nothing
 FEW_LAYERS = 12
+FP32_ROWS = 8  # its tolerance is so tight that a few rows show any fault
 
 
 def attempt(referee: Referee, line: Line, change: str, candidate: Candidate, cell: Cell, exact: bool) -> bool:
     progress.tick(f"Batch {cell.batch}, threads {cell.threads}, at {line.speedup:.2f}×: {change}")
     gain = referee.gain(line.best, candidate, cell)
-    parity = referee.parity(candidate) if gain > WORTH_KEEPING and not exact else None
+    rows = None if candidate.recipe else FP32_ROWS
+    parity = referee.parity(candidate, rows) if gain > WORTH_KEEPING and not exact else None
     line.note(change, gain * line.speedup, line.parity if exact else parity, referee.errors.get(candidate))
     if gain <= WORTH_KEEPING or (parity and not parity.passed):
         return False
