@@ -26,7 +26,7 @@ def pip(python: Path | str, *arguments: str, check: bool = True) -> bool:
 def install_with_torch(python: Path | str, *arguments: str) -> None:
     """PyPI's PyTorch for Linux is a CUDA build of several gigabytes, so the CPU build is tried first."""
     wanted = re.findall(r"^torch==\S+", CONSTRAINTS.read_text(), re.MULTILINE)[0] + "+cpu"
-    sources = ([], ["--index-url", CPU_INDEX, "--retries", "1"])
+    sources: tuple[list[str], ...] = ([], ["--index-url", CPU_INDEX, "--retries", "1"])
     if not any(pip(python, "--no-deps", wanted, *source, check=False) for source in sources):
         print("No CPU build of PyTorch is to be had; taking the default one.", file=sys.stderr)
     pip(python, *arguments)

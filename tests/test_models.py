@@ -153,9 +153,14 @@ def test_saved_programs_export(form):
 
 def test_without_data_int8_is_timed_but_neither_recommended_nor_kept():
     results = harness.compare(mlp().save("net.onnx"), batch=1, **QUICK)
-    assert [statuses(results)[name] for name in ("torch-eager", "ort-fp32", "ort-int8-qdq", "ort-int8-dynamic")] == [
-        "skipped", "ok", "unchecked", "unchecked",
-    ]  # fmt: skip
+    assert [
+        statuses(results)[name] for name in ("torch-eager", "ort-fp32", "ort-int8-qdq", "ort-int8-dynamic")
+    ] == [
+        "skipped",
+        "ok",
+        "unchecked",
+        "unchecked",
+    ]
     assert "ort-int8-dynamic" in {timing.variant for timing in results.timings}
     assert [choice.variant for choice in results.recommendations] == ["ort-fp32"]
     assert sorted(snapshot("exports/net")) == ["manifest.json", "model.fp32.onnx"]

@@ -21,8 +21,14 @@ from harness.sources.source import ModuleSource
 pytestmark = pytest.mark.parity
 
 SEVEN = [
-    "torch-eager", "torch-channels-last", "torchscript", "torch-int8", "ort-fp32", "ort-int8-static", "ort-int8-qdq",
-]  # fmt: skip
+    "torch-eager",
+    "torch-channels-last",
+    "torchscript",
+    "torch-int8",
+    "ort-fp32",
+    "ort-int8-static",
+    "ort-int8-qdq",
+]
 IMAGES = load_digits().images[:, None].astype(np.float32)
 
 

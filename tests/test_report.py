@@ -33,9 +33,16 @@ def test_the_report_opens_with_the_verdict_and_ends_with_lines_that_run(digits_r
     text, first = results.report.read_text(), results.recommendations[0]
     assert text.split("\n\n")[1].startswith(f"**At batch 1 on 1 thread, ship {first.file}:")
     assert re.findall("^## (.*)", text, re.MULTILINE) == [
-        "Latency", "Throughput", "Parity and accuracy", "Files, start-up and memory", "Why", "Layers", "Machine",
-        "Repeat this run", "Load the recommended file",
-    ]  # fmt: skip
+        "Latency",
+        "Throughput",
+        "Parity and accuracy",
+        "Files, start-up and memory",
+        "Why",
+        "Layers",
+        "Machine",
+        "Repeat this run",
+        "Load the recommended file",
+    ]
     assert all((results.report.parent / file).stat().st_size for file in re.findall(r"!\[.*\]\((.*)\)", text))
     monkeypatch.chdir(folder)
     names = {"inputs": {"x": normal(1, 1, 8, 8)}}

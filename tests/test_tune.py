@@ -1,4 +1,4 @@
-"""Whole searches. Which file is fastest depends on the machine, so these assert only what must always hold."""
+"""Whole searches. Which file is fastest depends on the machine, so these assert what always holds."""
 
 import logging
 from pathlib import Path

@@ -33,7 +33,7 @@ def _levels(reference: Iterable[Arrays], found: Iterable[Arrays]) -> dict[str, f
 def add_accuracy(
     explanation: Explanation, job: BuildJob, feeds: list[Arrays], dynamic: bool, threads: int
 ) -> Explanation:
-    """By the plain recipe: each layer's output with all layers quantized, and the model's with that one alone."""
+    """Each layer's error with all layers quantized, and the model's with that one alone."""
     model, plain, trial = (
         prepare(job.fp32, job.scratch),
         job.scratch / "plain.onnx",
@@ -57,7 +57,8 @@ def add_accuracy(
     save(model, plain)
     save(quantizer.build(recipe, results.values()), trial)
     inside = _levels(run(plain, results.values()), run(trial, results.values()))
-    reference, rows, noise = list(run(plain, outputs)), {row.name: row for row in explanation.layers}, {}
+    reference, rows = list(run(plain, outputs)), {row.name: row for row in explanation.layers}
+    noise: dict[str, float] = {}
     for number, layer in enumerate(layers, 1):
         progress.tick(f"Quantizing one layer at a time: {number} of {len(layers)}")
         save(quantizer.build(quantizer.only(recipe, [layer.name])), trial)  # a tap runs it unoptimized

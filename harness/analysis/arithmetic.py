@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class ActivationTally:
             self.values += output.size
         elif output.ndim > 1:
             axis = 1 if channels_first or output.ndim != 3 else 2
-            active = (output > 0).any(tuple(other for other in range(output.ndim) if other != axis))
+            active: Any = (output > 0).any(tuple(other for other in range(output.ndim) if other != axis))
             self.active = (
                 active if self.active is None or self.active.shape != active.shape else active | self.active
             )

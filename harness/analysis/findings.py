@@ -73,7 +73,7 @@ def speed_findings(profile: Profile, macs: Mapping[str, int], quantized: bool) -
     yield from finding(
         "float-layer",
         lambda node: quantized and node.operator in FLOAT_KERNELS,
-        "{layers} runs in float, though the file is INT8. `tune` tries an integer kernel for each layer with weights.",
+        "{layers} runs in float, though the file is INT8. `tune` tries integer kernels where it can.",
     )
     yield from finding(
         "unfused-quantize",
@@ -110,7 +110,7 @@ def denormal_findings(
     if layers := flush(model):
         save(model, scratch / "flushed.onnx")
         cost = max(0, profile.microseconds - 1e6 * call_seconds(scratch / "flushed.onnx", feed, threads))
-        message = f"{_some(layers)} has denormal weights, on which many CPUs crawl. `tune` tries zeros in their place."
+        message = f"{_some(layers)} has denormal weights, on which many CPUs crawl. `tune` tries zeros."
         yield Finding(
             fault="denormals", layers=layers, cost_us=cost, share=cost / profile.microseconds, message=message
         )

@@ -22,7 +22,7 @@ PROFILE_SECONDS = 0.05
 RUNS = range(5, 200)
 FUSED_NODES = 3  # how far after a layer the value may lie that its kernel is named after
 LEAST_OWN_SHARE = 0.1
-DATA_INPUT_TYPES = {onnx.TensorProto.INT8: "int8", onnx.TensorProto.UINT8: "uint8"}
+DATA_INPUT_TYPES: dict[int, str] = {onnx.TensorProto.INT8: "int8", onnx.TensorProto.UINT8: "uint8"}
 
 
 @dataclass
@@ -138,7 +138,8 @@ def profile_file(path: Path, fp32: Path, feed: Arrays, threads: int) -> Profile:
     runs = min(max(round(PROFILE_SECONDS / seconds), RUNS.start), RUNS.stop)
     graph, events = _events(path, feed, threads, runs)
     layers, tensors = _Layers(read_graph(fp32).graph), {tensor.name: tensor for tensor in graph.initializer}
-    nodes, layer_behind = [], {}
+    nodes = []
+    layer_behind: dict[str, str] = {}
     for node in graph.node:
         if not (own_events := events.get(node.name)):
             continue

@@ -1,4 +1,4 @@
-"""Where a file spends its time, beside the FP32 file and the best that the machine reaches. Runs in a worker."""
+"""Where a file spends its time, beside FP32 and the best that the machine reaches. Runs in a worker."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,7 +8,7 @@ import onnx
 
 from harness.analysis.findings import denormal_findings, speed_findings
 from harness.analysis.profile import Profile, call_seconds, one_node_model, profile_file
-from harness.arrays import Arrays
+from harness.arrays import Array, Arrays
 from harness.graph import costs
 from harness.graph.executed import INTEGER_KERNELS
 from harness.graph.names import layer_of
@@ -22,10 +22,10 @@ def peak_rates(threads: int) -> dict[str, float]:
     """GMAC/s of onnxruntime's best kernels, on shapes that suit them."""
     square, one, zero = np.ones((PEAK_WIDTH, PEAK_WIDTH)), np.array(1, np.float32), np.array(0, np.uint8)
     rows = np.ones((PEAK_ROWS, PEAK_WIDTH))
-    integers = {"w": square.astype(np.int8), "one": one, "zero": zero, "none": zero.astype(np.int8)}
+    integers: Arrays = {"w": square.astype(np.int8), "one": one, "zero": zero, "none": zero.astype(np.int8)}
     operands = ["x", "one", "zero", "w", "one", "none", "one", "zero"]
     make = onnx.helper.make_node
-    trials = [
+    trials: list[tuple[str, onnx.NodeProto, Array, Arrays]] = [
         (
             "FP32",
             make("MatMul", ["x", "w"], ["y"]),

@@ -185,9 +185,15 @@ class _Tracer(TorchDispatchMode):
         torch.backends.mha.set_fastpath_enabled(False)
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
         try:
-            with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), plain, torch.jit.optimized_execution(False):
-                with self.hooks(), self:
-                    network(to_tensors(feed))
+            with (
+                torch.no_grad(),
+                sdpa_kernel(SDPBackend.MATH),
+                plain,
+                torch.jit.optimized_execution(False),
+                self.hooks(),
+                self,
+            ):
+                network(to_tensors(feed))
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_attention)
 

@@ -77,9 +77,9 @@ def run_comparison(
         share = SERVING_SHARE if options.serving else 0
         measurement = measure(contenders, feeds, cells, seconds * (1 - share), options, recheck)
         serving = _serving(job, contenders, feeds, seconds * share) if share else []
-    if exported and exported.folder == job.exports.path:
-        if rejected := [variant for variant in passed_before if variant.status == "rejected"]:
-            exported.store(rejected)
+    rejected = [variant for variant in passed_before if variant.status == "rejected"]
+    if rejected and exported and exported.folder == job.exports.path:
+        exported.store(rejected)
     baseline = next((variant for variant in variants if variant.runs and variant.batch is None), variants[0])
     if baseline is not variants[0]:
         notes.append(f"{variants[0].name} failed, so speedups are against {baseline.name}.")

@@ -182,7 +182,7 @@ def _check_lengths(stored: Mapping[str, Any], inputs: Mapping[str, Any], source:
 def _match(arrays: Mapping[str, Any], source: str, needs: Needs) -> list[tuple[InputSpec, Any]]:
     specs = {spec.name: spec for spec in needs.inputs}
     if len(arrays) == 1 and not arrays.keys() & specs.keys() and sum(s.required for s in specs.values()) < 2:
-        return [(needs.only_input(source), *arrays.values())]
+        return [(needs.only_input(source), next(iter(arrays.values())))]
     if not specs:
         return [(InputSpec(name), array) for name, array in arrays.items()]
     if missing := [name for name, spec in specs.items() if spec.required and name not in arrays]:

@@ -147,7 +147,8 @@ def pipelines(needs: Needs, own_size: Callable[[], tuple[int, int]]) -> list[Pip
         return [Processor(needs.processor)]
     if (scaling := Scaling.asked(needs)) is None:
         raise InputError(
-            "say how the model wants its images scaled: --normalize imagenet, unit or raw, or --mean with --std"
+            "say how the model wants its images scaled: "
+            "--normalize imagenet, unit or raw, or --mean with --std"
         )
     spec, shorter_side = needs.only_input("an image"), needs.options.resize
     if spec.shape is None:

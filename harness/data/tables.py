@@ -125,7 +125,8 @@ def read_table(text: str, source: str, needs: Needs) -> list[Samples]:
     shape = needs.only_input(f"the table {source}").fixed_shape
     wanted = math.prod(shape) if shape else None
     label_column = width - 1 if named is None and width - first not in (wanted, 1) else named
-    lines, features, labels, commas = [], [], [], {}
+    lines, features, labels = [], [], []
+    commas: dict[bool, str] = {}  # a cell with one, by whether it could be a thousands separator
     for line, cells in rows:
         place = f"{source}, row {line}"
         if len(cells) != width:

@@ -98,9 +98,9 @@ def _masked_nodes(graph: onnx.GraphProto, ranges: Any) -> list[str]:
     for name in masks:
         ranges[name] = calibrate.TensorData(lowest=np.zeros(1, np.float32), highest=np.ones(1, np.float32))
     for tensor in graph.initializer:
-        if tensor.data_type == tensor.FLOAT and not onnx.external_data_helper.uses_external_data(tensor):
-            if onnx.numpy_helper.to_array(tensor).min(initial=0) <= -0.9 * MASK_VALUE:
-                masks.add(tensor.name)
+        inline = tensor.data_type == tensor.FLOAT and tensor.data_location != tensor.EXTERNAL
+        if inline and onnx.numpy_helper.to_array(tensor).min(initial=0) <= -0.9 * MASK_VALUE:
+            masks.add(tensor.name)
     return [node.name for node in graph.node if masks.intersection([*node.input, *node.output])]
 
 

@@ -90,7 +90,7 @@ def failures(variants: Iterable[VariantResult], named: Iterable[str] | None) -> 
 def bring_up_to_date(
     job: Job, names: list[str] | None, timing: bool = False, only_onnx: bool = False
 ) -> Exported:
-    """`names` are the variants wanted, or None for the default ones. With `timing`, those with no file too."""
+    """`names` is None for the default variants, which with `timing` include those that have no file."""
     asked = [find_variant(name) for name in names or ()]
     job.read_data()
     with job.exports.staging() as staging:

@@ -45,10 +45,9 @@ def _by_torchscript(network: Network, job: BuildJob) -> ir.Model:
     compiled, method = compile_network(network, job)  # refuses to bake one branch in
     path = Path(tempfile.mkdtemp(dir=job.scratch)) / "model.onnx"
     axes = {tensor.name: tensor.free_axes for tensor in (*job.signature.inputs, *job.signature.outputs)}
+    has_branches = method == "scripted" or isinstance(network.module, torch.jit.ScriptModule)
     torch.onnx.export(
-        compiled
-        if method == "scripted" or job.module.form == "torchscript"
-        else Flat(network, list(job.example)),  # type: ignore[union-attr]
+        compiled if has_branches else Flat(network, list(job.example)),
         tuple(to_tensors(job.example).values()),
         str(path),
         dynamo=False,

@@ -42,7 +42,8 @@ def compile_network(network: Network, job: BuildJob) -> tuple[Any, str]:
     except Exception as error:
         where = f"{Path(frozen_values[0].filename).name}, line {frozen_values[0].lineno}"
         raise VariantError(
-            f"its control flow depends on the data ({where}), and it cannot be scripted: {describe(error, 200)}"
+            f"its control flow depends on the data ({where}), and it cannot be scripted: "
+            f"{describe(error, 200)}"
         ) from None
     whole = Flat(Network(scripted, network.required, network.optional, network.positional), list(job.example))
     with torch.no_grad():

@@ -79,7 +79,10 @@ class Editor:
             number += 1
         tensor = ir.tensor(np.asarray(array, order="C"), name=f"tuned_{number}")
         value = ir.Value(
-            name=tensor.name, const_value=tensor, shape=tensor.shape, type=ir.TensorType(tensor.dtype)
+            name=tensor.name,
+            const_value=tensor,
+            shape=ir.Shape(np.shape(array)),
+            type=ir.TensorType(tensor.dtype),
         )
         self.graph.register_initializer(value)
         return value

@@ -118,10 +118,7 @@ class Checker:
                 if answer is None:
                     continue
                 for batch, reference, output in zip(group, answers[0][0], answer[0], strict=True):
-                    feed, reference, output = (
-                        batch.own_rows(each) for each in (batch.feed, reference, output)
-                    )
-                    tallies[lane.key].add(feed, reference, output, batch.labels)
+                    tallies[lane.key].add_batch(batch, reference, output)
                 if record_speed:
                     result = lane.contender.result
                     result.seconds_per_sample = min(answer[1], result.seconds_per_sample or answer[1])

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from harness.arrays import Array, Arrays
+from harness.data.samples import Batch
 from harness.errors import VariantError
 from harness.options import OutputKind
 from harness.parity.classes import ClassTally, channel_axis
@@ -94,6 +95,9 @@ class Tally:
         self.samples = 0
         self.fault: str | None = None
         self.kept: list[tuple[Arrays, Arrays, Array | None]] | None = [] if keep_outputs else None
+
+    def add_batch(self, batch: Batch, reference: Arrays, output: Arrays) -> None:
+        self.add(batch.own_rows(batch.feed), batch.own_rows(reference), batch.own_rows(output), batch.labels)
 
     def add(self, feed: Arrays, reference: Arrays, output: Arrays, labels: Array | None) -> None:
         count = len(next(iter(feed.values())))

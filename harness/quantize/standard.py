@@ -30,7 +30,7 @@ def _convert(node: ir.Node) -> ir.Value:
 
 
 def _fuses_again(node: ir.Node) -> bool:
-    """Whether onnxruntime would turn the pairs back into this kernel. A ReLU after a float result stops it."""
+    """Whether onnxruntime turns the pairs back into this kernel. A ReLU after a float result stops it."""
     return node.op_type == "QGemm" and (optional(node, 7) is not None or not node.outputs[0].consumers())
 
 

@@ -33,8 +33,8 @@ class Joint(Stored):
     file_name: ClassVar[str] = "joint.json"
     best: list[Best]
     failures: list[str] = []
-    runs: list[Results] = Field([], exclude=True)
-    report: Path | None = Field(None, exclude=True)
+    runs: list[Results] = Field(default=[], exclude=True)
+    report: Path | None = Field(default=None, exclude=True)
 
     @classmethod
     def of(cls, runs: Sequence[Results], prices: Mapping[str, float] | None = None) -> "Joint":

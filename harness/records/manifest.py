@@ -33,7 +33,7 @@ class Manifest(Stored):
     inspection: Inspection | None = None
     variants: list[VariantResult] = []
     failures: list[str] = []  # what makes the exit status 1
-    folder: Path | None = Field(None, exclude=True)
+    folder: Path | None = Field(default=None, exclude=True)
 
     @classmethod
     def find(cls, folder: Path) -> "Manifest | None":

@@ -88,7 +88,7 @@ class Results(Stored):
     noise: Noise | None = None
     notes: list[str] = []
     failures: list[str] = []  # what makes the exit status 1
-    report: Path | None = Field(None, exclude=True)
+    report: Path | None = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

@@ -15,7 +15,8 @@ def why(
 ) -> Iterator[Block]:
     yield Text(
         f"At {figures.cell(explanation.batch, explanation.threads)}, {explanation.variant} takes "
-        f"{figures.duration(explanation.variant_us)} a call, and FP32 {figures.duration(explanation.fp32_us)}."
+        f"{figures.duration(explanation.variant_us)} a call, "
+        f"and FP32 {figures.duration(explanation.fp32_us)}."
     )
     findings = [
         f"{figures.duration(finding.cost_us)} ({finding.share:.0%}): {finding.message}"

@@ -39,7 +39,8 @@ TORCH_SETUP = {
     "torch-compile": "model = torch.compile(model.eval(), dynamic=False, options={{'freezing': True}})",
     "torch-int8-pt2e": (
         "import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer\n\n"
-        "model = torch.compile(torch.export.load({path!r}).module(), dynamic=False, options={{'freezing': True}})"
+        "model = torch.export.load({path!r}).module()\n"
+        "model = torch.compile(model, dynamic=False, options={{'freezing': True}})"
     ),
     "torchscript": "model = torch.jit.load({path!r})",
     "torch-int8": 'torch.backends.quantized.engine = "x86"\nmodel = torch.jit.load({path!r})',

@@ -146,7 +146,7 @@ def plot_trade_off(tuned: TunedFile, path: Path) -> None:
     trials = [t for t in tuned.trials if t.speedup and t.parity and t.parity.sqnr_db is not None]
     levels = {id(t): t.parity.sqnr_db for t in trials if t.parity and t.parity.sqnr_db is not None}
     top = 5 + max([level for level in levels.values() if level < 70], default=40)
-    series = {
+    series: dict[str, Any] = {
         "passes": ([t for t in trials if t.parity and t.parity.passed], {"marker": "o", "color": BLUE}),
         "misses parity or its margin": (
             [t for t in trials if t.parity and not t.parity.passed],

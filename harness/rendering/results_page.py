@@ -143,7 +143,8 @@ def _files(results: Results) -> Iterator[Block]:
     yield Text("Load and first result leave out importing the runtime. Memory is at the largest batch size.")
     if proven := [variant for variant in running if variant.kernels]:
         yield Text(
-            "The convolutions and matrix products that really run, from the executed graph or converted modules:"
+            "The convolutions and matrix products that really run, "
+            "from the executed graph or converted modules:"
         )
         rows = [
             {
@@ -169,9 +170,10 @@ def _machine(results: Results) -> Iterator[str]:
             f", and another program took the CPU in {figures.percent(noise.disturbed_share, 1)} of slices"
         )
         yield (
-            f"Noise: a variant's time moved by {figures.percent(noise.slice_spread, 1)} from one slice to the next"
-            f"{disturbed if noise.disturbed_share is not None else ''}. Each variant ran in {noise.processes} fresh "
-            f"processes, and timing took {figures.rounded(noise.timing_seconds, 2)} s in all."
+            f"Noise: a variant's time moved by {figures.percent(noise.slice_spread, 1)} between slices"
+            f"{disturbed if noise.disturbed_share is not None else ''}. "
+            f"Each variant ran in {noise.processes} fresh processes, "
+            f"and timing took {figures.rounded(noise.timing_seconds, 2)} s in all."
         )
 
 

@@ -19,8 +19,9 @@ def training_page(training: Training) -> Iterator[Block]:
     yield Heading(f"{training.model}: training", 1)
     yield Text(f"Accuracy: {training.accuracy:.2%} on {training.data.test:,} test samples.", strong=True)
     chosen = (
-        f"{training.checkpoint} holds epoch {training.chosen_epoch} of {len(training.curve)}, which had the lowest "
-        f"validation loss, at {training.validation_accuracy:.2%} validation accuracy (seed {training.seed})."
+        f"{training.checkpoint} holds epoch {training.chosen_epoch} of {len(training.curve)}, "
+        f"which had the lowest validation loss, "
+        f"at {training.validation_accuracy:.2%} validation accuracy (seed {training.seed})."
     )
     yield Bullets([chosen, *data_lines(training.data)])
     yield Picture(CURVE_PLOT, "Loss and validation accuracy by epoch")

@@ -73,7 +73,10 @@ def _findings(results: Results) -> Iterator[str]:
         ]
         if slower:
             worst = 1 / min(t.versus_fp32[1] for t in slower if t.versus_fp32)
-            yield f"{variant.name} is slower than FP32 in onnxruntime at {_cells(slower, total)}: up to {figures.times(worst)}× the time."
+            yield (
+                f"{variant.name} is slower than FP32 in onnxruntime at {_cells(slower, total)}: "
+                f"up to {figures.times(worst)}× the time."
+            )
         if variant.status != "ok":
             yield f"{variant.name} is {variant.status}: {variant.reason}.".replace("is failed", "failed", 1)
         elif (
@@ -84,10 +87,10 @@ def _findings(results: Results) -> Iterator[str]:
         ):
             yield f"{variant.name} runs no convolution or matrix product on an integer kernel."
     if undecided := [v.name for v in results.variants if v.runs and v.parity and v.parity.undecided]:
-        yield f"The test split is too small to decide whether {', '.join(undecided)} stays within the allowed drop."
+        yield f"The test split is too small to decide on the allowed drop, for {', '.join(undecided)}."
     rejected = any(v.status == "rejected" and v.precision == "lower" for v in results.variants)
     if rejected and results.export_folder and not any(v.tuned_files for v in results.variants):
-        yield "`harness tune` searches for a fast file that passes, and `harness explain` shows where accuracy is lost."
+        yield "`harness tune` searches for a fast file that passes; `harness explain` shows what is lost."
     yield from results.notes
     yield from (failure for failure in results.failures if "--max-slowdown" in failure)
 

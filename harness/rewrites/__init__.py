@@ -1,1 +1,1 @@
-"""Small passes, one to a file. Each matches a pattern in any graph, and `tune` keeps it where it is faster."""
+"""Small passes, one to a file. Each matches a pattern, and `tune` keeps it where it is faster."""

@@ -17,7 +17,7 @@ BY_HEAD, BY_HEAD_TRANSPOSED = [0, 2, 1, 3], [0, 2, 3, 1]
 
 class Heads(NamedTuple):
     source: ir.Value  # batch × tokens × width
-    count: int
+    number: int
     order: list[int]
     factor: float
 
@@ -88,14 +88,14 @@ def _fuse(softmax: ir.Node) -> bool:
     if [query.order, key.order, value.order] != [BY_HEAD, BY_HEAD_TRANSPOSED, BY_HEAD]:
         return False
     if (
-        len({(each.count, _dims(each.source)[0]) for each in (query, key, value)}) > 1
+        len({(each.number, _dims(each.source)[0]) for each in (query, key, value)}) > 1
     ):  # shared across heads or samples
         return False
     if _dims(merge.outputs[0]) != [*_dims(query.source)[:2], _dims(value.source)[2]]:
         return False
     sources, scale = (query.source, key.source, value.source), factor * query.factor * key.factor
     fused = Editor(merge, softmax.name).add(
-        "MultiHeadAttention", *sources, None, None, mask, domain=CONTRIB, num_heads=query.count, scale=scale
+        "MultiHeadAttention", *sources, None, None, mask, domain=CONTRIB, num_heads=query.number, scale=scale
     )
     replace(merge.outputs[0], fused)
     return True

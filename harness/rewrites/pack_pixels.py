@@ -49,11 +49,10 @@ class Window:
         if rank > 2 or not all(shapes) or setting(node, "auto_pad", "NOTSET") != "NOTSET":
             return None
         one, pads = [1] * (2 - rank), list(setting(node, "pads", [0] * 2 * rank))
+        strides, dilations = ([*one, *setting(node, name, [1] * rank)] for name in ("strides", "dilations"))
+        before, after = ((shape[0], *one, *shape[1:]) for shape in shapes)
         return cls(
-            [*one, *size],
-            *([*one, *setting(node, name, [1] * rank)] for name in ("strides", "dilations")),
-            pads if rank == 2 else [0, pads[0], 0, pads[1]],
-            *((shape[0], *one, *shape[1:]) for shape in shapes),
+            [*one, *size], strides, dilations, pads if rank == 2 else [0, pads[0], 0, pads[1]], before, after
         )
 
 

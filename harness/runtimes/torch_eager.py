@@ -59,6 +59,9 @@ def _blame(model: torch.nn.Module, error: Exception) -> str:
         if isinstance(layer, torch.nn.modules.conv._ConvNd) and isinstance(given, torch.Tensor):
             depth = given.shape[1] if given.ndim == layer.weight.ndim else layer.in_channels
             if depth != layer.in_channels:
-                return f"layer {names[id(layer)]} has filters of depth {layer.in_channels}, but its input has depth {depth}"
+                return (
+                    f"layer {names[id(layer)]} has filters of depth {layer.in_channels}, "
+                    f"but its input has depth {depth}"
+                )
         return f"in layer {names[id(layer)]}: {describe(error)}"
     return describe(error)

@@ -57,7 +57,7 @@ def _file_hashes(location: str, homes: frozenset[str]) -> list[str]:
 
     def is_library(file: Path) -> bool:
         installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-        return installed or any(map(file.is_relative_to, LIBRARY_FOLDERS))
+        return installed or any(file.is_relative_to(str(folder)) for folder in LIBRARY_FOLDERS)
 
     paths = [
         Path(f)

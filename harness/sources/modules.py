@@ -59,7 +59,9 @@ class Flat(torch.nn.Module):
 
 
 def to_tensors(feed: Mapping[str, Any]) -> Tensors:
-    return {name: torch.from_numpy(np.require(array, requirements="CW")) for name, array in feed.items()}
+    return {
+        name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in feed.items()
+    }
 
 
 def named_outputs(result: Any, inputs: Mapping[str, Any] | None = None) -> Tensors:

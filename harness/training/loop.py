@@ -23,6 +23,8 @@ from harness.sources.source import ModuleSource
 
 THREADS_PAY_FROM_BYTES = 2**14  # a sample
 FULL_RATE_INPUTS = 512
+# Late epochs train with the statistics that inference uses, free of the noise of small batches.
+FROZEN_NORMS_FROM = 0.5
 
 
 def _batches(split: Split, size: int) -> Any:
@@ -69,6 +71,9 @@ def fit(source: ModuleSource, splits: Splits, recipe: Recipe, cores: int, path: 
     best: dict[str, Any] = {}
     for epoch in range(1, recipe.epochs + 1):
         model.train()
+        for module in model.modules() if epoch > FROZEN_NORMS_FROM * recipe.epochs else ():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.eval()
         total = 0.0
         for inputs, labels in _batches(Split(train.samples, order.permutation(train.rows)), recipe.batch):
             varied = augment(inputs).contiguous(memory_format=torch.channels_last)
@@ -109,7 +114,11 @@ def score(source: ModuleSource, test: Split, classes: int, size: int) -> dict[st
     assert source.weights is not None
     saved = torch.load(source.weights, weights_only=True, mmap=True)
     confusion = np.zeros((classes, classes), int)
-    np.add.at(confusion, (test.labels, _logits(load_network(source).module, test, size).argmax(1).numpy()), 1)
+    np.add.at(
+        confusion,
+        (np.asarray(test.labels), _logits(load_network(source).module, test, size).argmax(1).numpy()),
+        1,
+    )
     if "curve" not in saved:
         raise InputError(f"{source.weights} was not written by `train`; move it away to train again")
     return {

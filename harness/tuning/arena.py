@@ -1,4 +1,4 @@
-"""Two workers in which candidate files are run and timed in pairs. A file that crashes one costs only itself."""
+"""Two workers in which candidate files are run and timed in pairs. A crash costs only that file."""
 
 import random
 from collections.abc import Iterator

@@ -79,7 +79,7 @@ class _Search:
         return self.referee.journal.recall(("costs", self.base, self.cell), work)
 
     def ranking(self) -> list[tuple[Block, float]]:
-        """Blocks with their cost, by noise removed per microsecond added. One next to a float block is cheaper."""
+        """Blocks and their costs, by noise removed per microsecond. One beside a float block is cheaper."""
         noise, (extra, rate) = self.sensitivities(), self.costs()
         by_name, blocks = {layer.name: layer for layer in self.layers}, list(noise)
         chosen: dict[Block, float] = {}

@@ -24,7 +24,8 @@ class Journal:
         for stale in set(root.glob("*")) - {self.folder}:
             shutil.rmtree(stale)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._path, self._entries = self.folder / "journal.jsonl", {}
+        self._path = self.folder / "journal.jsonl"
+        self._entries: dict[str, Any] = {}
         for line in self._path.read_text().splitlines() if self._path.exists() else ():
             with suppress(ValueError):  # a line that a kill cut short
                 self._entries.update([json.loads(line)])

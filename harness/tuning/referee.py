@@ -1,4 +1,4 @@
-"""Measures candidates: their speed in pairs, and their parity on validation rows. The test split is never seen."""
+"""Measures candidates: their speed in pairs, and their parity on validation rows."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -107,7 +107,7 @@ class Referee:
             tally = Tally(self.job.signature, options.metric is not None)
             outputs = self._outputs(candidate, count, always)
             for (batch, output), expected in zip(outputs, self._reference[count, self.batch], strict=True):
-                tally.add(*map(batch.own_rows, (batch.feed, expected, output)), batch.labels)
+                tally.add_batch(batch, expected, output)
             exact = candidate.recipe is None and candidate.ready in (None, ORT_FP32)
             parity = rules.judge({self.batch: tally}, "fp32" if exact else "lower", options, count)
             if parity.passed and not exact and not candidate.ready:

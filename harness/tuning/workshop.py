@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -29,8 +30,8 @@ class Candidate:
     recipe: Recipe | None = None
     moves: tuple[Move, ...] = ()
 
-    def with_recipe(self, **changes: object) -> "Candidate":
-        return replace(self, recipe=Recipe(**vars(self.recipe or Recipe()) | changes))
+    def with_recipe(self, **changes: Any) -> "Candidate":
+        return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
 
 
 class Workshop:
