@@ -182,6 +182,8 @@ def run(name, model, options):
         else:
             print(f"{name}: NNCF gave no file in {NNCF_SECONDS} s")
         everyone = [contender(FP32, fp32), *rivals, *ours]
+        for each in everyone[1:]:
+            each.result.precision = "lower"
         Checker(everyone[0], job.splits.test, job.signature, job.options).check_all(everyone[1:], [1])
         ((_, times, speedup),) = race(everyone, {1: job.feed(1)}, [Cell(1, 1)], 20)
         if shutil.which("qemu-x86_64"):

@@ -124,7 +124,15 @@ class _Emitter:
         source = self._as_integers(edit, layer.source)
         weight = (rounded.levels if layer.is_convolution else rounded.levels.T, rounded.scale, np.int8(0))
         if not layer.is_convolution and not layer.on_rows:
-            operands: tuple[Any, ...] = (source.value, weight[0], source.scale, rounded.scale, source.zero, None, rounded.bias)
+            operands: tuple[Any, ...] = (
+                source.value,
+                weight[0],
+                source.scale,
+                rounded.scale,
+                source.zero,
+                None,
+                rounded.bias,
+            )
             replace(layer.output, edit.main("MatMulIntegerToFloat", *operands, domain=CONTRIB))
             return
         bias = np.rint(rounded.bias / (np.float64(source.scale) * rounded.scale))
