@@ -7,9 +7,11 @@ DATA holds optdigits/optdigits.tra, optdigits/optdigits.tes and scenes/. Exports
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import small_cnns
 from rivals import BF16, STOCK, all_stock, contender, race, shown
 
 import harness
@@ -27,6 +29,8 @@ def jobs(data):
     digits = {"data": data / "optdigits/optdigits.tra", "test_data": data / "optdigits/optdigits.tes"}
     yield "forgecnn", lambda: ("forgecnn", digits), [1, 128]
     yield "scenecnn", lambda: ("scenecnn", {"data": data / "scenes"}), [1, 8]
+    for name in small_cnns.NETWORKS:
+        yield name, partial(small_cnns.trained, name, data), [1, 32]
 
 
 def run(name, model, options, batches):
@@ -42,7 +46,7 @@ def run(name, model, options, batches):
             for f in tuning.files
         }
         for cell, times, speedup in race(
-            [*rivals, *ours.values()], {b: job.feed(b) for b in batches}, cells, 20
+            [*rivals, *ours.values()], {b: job.feed(b) for b in batches}, cells, 12
         ):
             tuned = ours[cell].key
             best = min(

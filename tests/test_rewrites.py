@@ -19,7 +19,16 @@ from harness.graph.tidy import tidy
 from harness.parity.tally import decibels
 from harness.quantize.quantizer import Quantizer, Recipe
 from harness.quantize.standard import as_standard
-from harness.rewrites import denormals, early_token, nan_guard, pack_pixels, scaling_into_weights
+from harness.rewrites import (
+    attention,
+    denormals,
+    early_token,
+    nan_guard,
+    norm_apart,
+    pack_pixels,
+    scaling_into_weights,
+    transformer_fusions,
+)
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, Move, apply_moves
 
 pytestmark = pytest.mark.parity
@@ -164,6 +173,67 @@ def test_input_scaling_folds_into_the_quantizer_or_the_weights(channels, per_cha
     np.testing.assert_allclose(run(in_weights, rows), expected, atol=1e-4)
 
 
+@settings(max_examples=8, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from([92, 95, 96]), st.integers(1, 3), st.booleans())
+def test_running_one_sample_at_a_time_changes_no_bit(side, batch, packed):
+    net = (
+        Net(3, side, side)
+        .conv(3, 16)
+        .relu()
+        .pool()
+        .conv(16, 4)
+        .add("GlobalAveragePool")
+        .add("Flatten")
+        .linear(4, 2)
+    )
+    rows = normal(batch, 3, side, side)
+    model = quantizer(net, rows).build(Recipe())
+    changed = moved(model, *moves(model, "pack-pixels")[:packed])
+    (move,) = moves(changed, "one-at-a-time")
+    np.testing.assert_array_equal(run(moved(changed, move), rows), run(model, rows))
+
+
+def attention_block(heads, masked, spelling):
+    net = Net("tokens", 8)
+    split = [
+        net.add("MatMul", normal(8, 8, seed=seed), on="x")
+        .add("Reshape", np.array([0, 0, heads, 8 // heads]))
+        .last
+        for seed in range(3)
+    ]
+    key = net.add("Transpose", on=split[1], perm=[0, 2, 3, 1] if spelling == "right" else [0, 2, 1, 3]).last
+    value = net.add("Transpose", on=split[2], perm=[0, 2, 1, 3]).last
+    net.add("Transpose", on=split[0], perm=[0, 2, 1, 3]).add("Mul", np.float32(0.3)).add("MatMul", key)
+    if masked:
+        scores = net.last
+        net.add("Add", net.add("Floor").last, on=scores)
+    net.add("Softmax").add("MatMul", value).add("Transpose", perm=[0, 2, 1, 3]).add(
+        "Reshape", np.array([0, 0, 8])
+    )
+    return net.add("Add", "x").add("LayerNormalization", normal(8), normal(8, seed=1))
+
+
+@many
+@given(st.sampled_from([1, 2, 4]), st.booleans(), st.integers(1, 9))
+def test_fusing_attention_and_parting_the_norm_keep_the_function_at_any_length(heads, masked, length):
+    net, rows = attention_block(heads, masked, "right"), normal(3, length, 8)
+    model = norm_apart.REWRITE.apply(attention.REWRITE.apply(graph(net)))
+    assert {"MultiHeadAttention", "Sum"} <= {node.op_type for node in model.graph}
+    np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-4)
+    assert attention.REWRITE.apply(graph(attention_block(heads, masked, "keys not transposed"))) is None
+
+
+def test_onnxruntimes_fusions_keep_the_function():
+    net = Net(5, 8).add("MatMul", normal(8, 8))
+    before = net.last
+    net.add("Div", np.float32(2**0.5)).add("Erf").add("Add", np.float32(1)).add("Mul", before).add(
+        "Mul", np.float32(0.5)
+    )
+    model, rows = transformer_fusions.REWRITE.apply(graph(net.add("Neg"))), normal(2, 5, 8)
+    assert [node.op_type for node in model.graph] == ["MatMul", "Gelu", "Neg"]
+    np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-5)
+
+
 def test_four_bit_weights_keep_a_large_layer_close():
     net, rows = Net(2048).linear(2048, 1024), normal(4, 2048)
     model = quantizer(net, rows).build(Recipe())
@@ -180,6 +250,7 @@ def test_four_bit_weights_keep_a_large_layer_close():
         ("pack-pixels", Net(4, 8, 8).add("Conv", normal(16, 4, 3, 3), auto_pad="SAME_UPPER")),
         ("pad-channels", Net(4, 8, 8).conv(4, 16)),
         ("pad-channels", Net(3, 8, 8).conv(3, 3, group=3)),
+        ("one-at-a-time", small_cnn()),
         ("flatten-order", Net(8).linear(8, 16)),
         ("linear-as-convolution", Net(7).linear(7, 16).relu().linear(16, 16)),
         ("four-bit-weights", Net(128).linear(128, 128)),

@@ -12,7 +12,7 @@ import onnx
 
 from harness.arrays import Arrays
 from harness.graph import costs
-from harness.graph.executed import FLOAT_KERNELS, INTEGER_KERNELS, open_with_graph
+from harness.graph.executed import FLOAT_KERNELS, INTEGER_KERNELS, all_nodes, open_with_graph
 from harness.graph.names import layer_of
 from harness.measure import bench
 from harness.runtimes import Target, ort
@@ -60,8 +60,8 @@ class _Layers:
     """onnxruntime and its quantizer name a new node or value by extending the name of an old one."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self.makers = {name: node for node in graph.node for name in (node.name, *node.output) if name}
-        self.layers = {layer_of(node.name) for node in graph.node}
+        self.makers = {name: node for node in all_nodes(graph) for name in (node.name, *node.output) if name}
+        self.layers = {layer_of(node.name) for node in all_nodes(graph)}
 
     def _known(self, name: str) -> onnx.NodeProto | None:
         name = name.removeprefix("fused ")
@@ -140,10 +140,11 @@ def profile_file(path: Path, fp32: Path, feed: Arrays, threads: int) -> Profile:
     layers, tensors = _Layers(read_graph(fp32).graph), {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
     layer_behind: dict[str, str] = {}
-    for node in graph.node:
+    for node in all_nodes(graph):
         if not (own_events := events.get(node.name)):
             continue
         cost = _node_cost(node, own_events, tensors)
+        cost.microseconds *= len(own_events) / runs  # a node in a loop runs more than once
         before = next((layer_behind[name] for name in node.input if name in layer_behind), "(input)")
         cost.layer = layers.find(node, cost.has_macs) or before
         layer_behind |= dict.fromkeys(node.output, cost.layer)

@@ -1,6 +1,7 @@
 """A module as an ONNX file: by torch.export, or through TorchScript where that cannot capture it."""
 
 import ast
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,9 @@ def _by_torchscript(network: Network, job: BuildJob) -> ir.Model:
 
 def _layer(node: ir.Node) -> str:
     """The path of the module that a node came from, below the wrapper's `model`."""
+    weight = node.inputs[1] if node.op_type == "Conv" else None
+    if weight is not None and (own := re.fullmatch(r"model\.(.+)\.weight(_\d+)?", weight.name or "")):
+        return own[1]  # with a batch norm folded in, the node would be named after that
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
         return (["", *ast.literal_eval(scopes)[:-1]][-1]).removeprefix("model").lstrip(".")
     parts = (node.name or "").split("/")[2:-1]

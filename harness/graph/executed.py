@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -30,9 +31,16 @@ def open_with_graph(
         return session, onnx.load(options.optimized_model_filepath, load_external_data=False).graph
 
 
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """In order, with the nodes of a loop or branch in its place."""
+    for node in graph.node:
+        bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+        yield from (inner for body in bodies for inner in all_nodes(body)) if bodies else [node]
+
+
 def count_kernels(model: Path) -> Kernels:
     _, graph = open_with_graph(model, ort.session_options(1))
-    operators = [node.op_type for node in graph.node]
+    operators = [node.op_type for node in all_nodes(graph)]
     return Kernels(
         integer=Counter(name for name in operators if name in INTEGER_KERNELS),
         floating=Counter(name for name in operators if name in FLOAT_KERNELS),

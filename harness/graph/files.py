@@ -13,7 +13,7 @@ def save(model: ir.Model, path: Path, side_file: bool = False) -> None:
     common.ClearMetadataAndDocStringPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
     common.NameFixPass()(model)
-    for node in model.graph:
+    for node in model.graph.all_nodes():
         for value in node.outputs:
             value.shape = value.shape if value.type else None  # a shape cannot be stored without a type
     model.ir_version = min(model.ir_version, IR_WITHOUT_NEW_TYPES)

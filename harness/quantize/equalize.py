@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.arrays import Array
-from harness.graph.edit import Editor, constant, fixed, optional, sample_sizes, setting, sizes
+from harness.graph.edit import Editor, constant, fixed, made_by, optional, sample_sizes, setting, sizes
 from harness.graph.tidy import tidy
 from harness.quantize.calibration import Statistics
 from harness.quantize.layers import Layer, find_layers
@@ -113,7 +113,11 @@ def equalize(model: ir.Model, statistics: Statistics, strength: float) -> None:
         if layer.name in done:
             continue
         group = _group(layer, layers)
-        if group is None and not layer.is_convolution:  # a multiplication of its own does it
+        flatten = made_by(layer.source, "Reshape", "Flatten")
+        from_integers = layer.is_convolution or (
+            flatten and len(sizes(flatten.inputs[0])) > 2 and layer.on_rows
+        )
+        if group is None and not from_integers:  # a multiplication of its own does it
             reach = statistics[f"reach|{layer.name}"]
             if reach.max() > WORTH_A_NODE * np.median(reach):
                 group = Group(

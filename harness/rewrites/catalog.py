@@ -16,6 +16,7 @@ from harness.rewrites import (
     linear_as_convolution,
     nan_guard,
     norm_apart,
+    one_at_a_time,
     pack_pixels,
     pad_channels,
     scaling_into_weights,
@@ -40,6 +41,7 @@ ON_INTEGER_GRAPHS = {
         pad_channels,
         linear_as_convolution,
         four_bit_weights,
+        one_at_a_time,
     )
 }
 

@@ -177,8 +177,9 @@ def _packed_input(edit: Editor, node: ir.Node, plan: Plan, planar: bool) -> ir.V
         before, after = plan.conv.pads[1], plan.groups_read * way.read - width - plan.conv.pads[1]
         step = 1 if planar else channels
         rows = edit.reshape(value, [None, width * step])
-        value = edit.add("Pad", rows, np.array([0, before * step, 0, after * step]), node.inputs[2])
         width += before + after
+        pads = np.array([0, before * step, 0, after * step])
+        value = edit.add("Pad", rows, pads, node.inputs[2], shape=[None, width * step])
     groups = width // way.read
     if planar:  # whole groups move at once, which is far quicker than single bytes
         value = edit.transpose(edit.reshape(value, [None, channels, height * groups, way.read]), [0, 2, 1, 3])

@@ -1,6 +1,8 @@
 """Two workers in which candidate files are run and timed in pairs. A crash costs only that file."""
 
+import math
 import random
+import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +18,9 @@ from harness.runtimes.base import Target
 
 DUEL_SECONDS = 0.05
 FEWEST_PASSES = 3
+MOST_DUELS = 6
+FIRST_NOISE = 0.005
+SURE_ERRORS, PLAINLY_FASTER = 2, 1.4
 
 
 class Arena:
@@ -23,6 +28,7 @@ class Arena:
         self.loader, self.timeout, self.stack = loader, timeout, stack
         self.order = random.Random(0)
         self._lanes: dict[int, Lane] = {}
+        self._squared_differences: dict[Cell, list[float]] = {}
         self._loaded: dict[int, tuple[Path, int]] = {}
 
     def _call(self, lane: Lane, function: str, *arguments: Any) -> Any:
@@ -67,3 +73,22 @@ class Arena:
         if ratio is None or not all(lane.open for lane in lanes.values()):
             raise VariantError(next(str(x.contender.result.reason) for x in lanes.values() if not x.open))
         return ratio.value
+
+    def contest(self, first: Path, second: Path, cell: Cell, feed: Arrays) -> float:
+        """As `duel`, repeated while in doubt. A gain that stays in doubt counts as none.
+
+        The files change workers each time, and so get other memory: for some models that alone moves 5%.
+        """
+        logs: list[float] = []
+        squares = self._squared_differences.setdefault(cell, [FIRST_NOISE**2])
+        while len(logs) < MOST_DUELS:
+            swapped = len(logs) % 2
+            ratio = self.duel(*((second, first) if swapped else (first, second)), cell, feed)
+            logs.append(-math.log(ratio) if swapped else math.log(ratio))
+            squares += [(logs[-1] - logs[-2]) ** 2 / 2] if swapped else []
+            mean, error = statistics.fmean(logs), math.sqrt(statistics.fmean(squares) / len(logs))
+            if mean < (0 if len(logs) > 1 else -error) or mean > (
+                SURE_ERRORS * error if swapped else math.log(PLAINLY_FASTER)
+            ):
+                return math.exp(mean)
+        return min(1.0, math.exp(mean))

@@ -1,6 +1,5 @@
 """Measures candidates: their speed in pairs, and their parity on validation rows."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +19,6 @@ from harness.tuning.workshop import Candidate, Workshop
 
 FP32 = Candidate(ready=ORT_FP32)
 WORTH_KEEPING = 1.005
-IN_DOUBT = (0.995, 1.1)
 # The margin, so that what passes here passes on the test split too. A count of right answers is the noisiest.
 MARGIN_DB, COUNTED_DROP_SHARE, SMOOTH_DROP_SHARE = 1.0, 0.5, 0.8
 NO_MARGIN_NEEDED_DB = 30
@@ -75,11 +73,13 @@ class Referee:
         """The challenger's speed over the champion's, or 0 if it cannot run."""
 
         def work() -> float:
-            first, second = self.workshop.file(champion), self.workshop.file(challenger)
-            ratio = self.arena.duel(first, second, cell, self.feed(cell.batch))
-            if careful and IN_DOUBT[0] < ratio < IN_DOUBT[1]:  # again, in each other's process
-                ratio = math.sqrt(ratio / self.arena.duel(second, first, cell, self.feed(cell.batch)))
-            return ratio
+            files, feed = (
+                (self.workshop.file(champion), self.workshop.file(challenger)),
+                self.feed(cell.batch),
+            )
+            if not careful:
+                return self.arena.duel(*files, cell, feed)
+            return self.arena.contest(*files, cell, feed)
 
         return self._ask(challenger, ("gain", champion, cell), work, always) or 0.0
 

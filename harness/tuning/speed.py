@@ -89,7 +89,7 @@ def _try_in_float(referee: Referee, line: Line, cell: Cell) -> None:
 
 def speed_up(referee: Referee, line: Line, floating: Line, cell: Cell) -> None:
     """Improves an INT8 line in place, for one batch size and thread count."""
-    gain = referee.gain(floating.best, line.best, cell, always=True)
+    gain = referee.gain(floating.best, line.best, cell, careful=False, always=True)
     line.speedup = gain * (
         1 if floating.best == FP32 else referee.gain(FP32, floating.best, cell, always=True)
     )
