@@ -53,6 +53,8 @@ def test_a_table_reads_the_same_however_it_was_saved(
     "text",
     [
         "1,5;-2;30;0\n4;5,25;6;1\n7;8;0,5;2",
+        "label,a,b,c,notes\n0,1.5,-2,30,\n1,4,5.25,6,\n2,7,8,.5,",
+        "file,a,b,c,label\nx.png,1.5,-2,30,0\ny.png,4,5.25,6,1\nz.png,7,8,.5,2",
         "label,a,b,c\n0,1.5,-2,30\n1,4,5.25,6\n2,7,8,.5",
         ",a,b,c,label\n0,1.5,-2,30,0\n1,4,5.25,6,1\n2,7,8,.5,2.0",
         "1.5,-2,30,ant\n4,5.25,6,bee\n7,8,.5,cat",
@@ -75,6 +77,7 @@ def test_decimal_commas_moved_labels_row_numbers_and_named_classes(text):
         ("1,2,3,0\n4,5,6,1\n4,5,7,two", "t.csv, row 3: the label 'two'"),
         ("1,234;2;3;0\n4;5;6;1", "row 1: '1,234' could hold"),
         ("1,2,3,4,5,0\n1,2,3,4,5,1", "the model takes 3"),
+        ("label,b,c\n1,2,3,0", "row 1 has 3 headings for 4 columns"),
         ("a,b,c,label", "no rows of numbers"),
         ("1,2,3,0".encode("utf-16"), "save the file as UTF-8"),
         ("", "is empty"),

@@ -99,6 +99,10 @@ def _body(text: str, source: str) -> tuple[list[str] | None, int, Iterator[Row]]
         )
         if not is_title and not _is_header(cells):
             break
+        if any(cell.lower() in LABEL_NAMES for cell in cells) and len(cells) > 1 and len(cells) != width:
+            if len(cells) < width:
+                raise InputError(f"{source}, row {start[0][0]} has {len(cells)} headings for {width} columns")
+            cells = cells[:width]  # the last columns are empty
         header = cells if len(cells) == width else header
         del start[0]
         if not start:
@@ -126,6 +130,7 @@ def read_table(text: str, source: str, needs: Needs) -> list[Samples]:
     wanted = math.prod(shape) if shape else None
     label_column = width - 1 if named is None and width - first not in (wanted, 1) else named
     lines, features, labels = [], [], []
+    columns: list[int] = []
     commas: dict[bool, str] = {}  # a cell with one, by whether it could be a thousands separator
     for line, cells in rows:
         place = f"{source}, row {line}"
@@ -133,9 +138,15 @@ def read_table(text: str, source: str, needs: Needs) -> list[Samples]:
             raise InputError(f"{place} has {len(cells)} values, where the other rows have {width}")
         if label_column is not None and not (label := cells.pop(label_column)):
             raise InputError(f"{place}: the label is empty")
+        if not columns:
+            columns = list(range(first, len(cells)))
+            numeric = [column for column in columns if _number(cells[column]) is not None]
+            if named is not None and len(numeric) == wanted:  # the others are notes or file names
+                columns = numeric
+        cells = [cells[column] for column in columns]
         if "," in "".join(cells):
             commas |= {bool(THOUSANDS.fullmatch(cell)): f"{place}: {cell!r}" for cell in cells if "," in cell}
-        features.append(_values(cells[first:], place))
+        features.append(_values(cells, place))
         labels += [label] if label_column is not None else []
         lines.append(line)
     if set(commas) == {True}:

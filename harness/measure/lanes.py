@@ -102,6 +102,7 @@ def open_lanes(contenders: Sequence[Contender], timeout: float, hash_seed: int =
     """A fresh process for each contender, with its runtime imported."""
     # One hash seed for all gives their interpreters the same luck with dictionary layout.
     environment = {"PYTHONHASHSEED": str(hash_seed), "OPENBLAS_NUM_THREADS": "1"}
+    environment["HF_HUB_OFFLINE"] = "1"  # the model is in the cache by now, and must not change mid-run
     with ExitStack() as workers:
         lanes = [Lane(c, workers.enter_context(Worker(timeout, environment))) for c in contenders]
         for lane in lanes:

@@ -21,7 +21,7 @@ class Machine(BaseModel):
     price_per_hour: float | None = None  # where a sweep's plan gave one
 
 
-class Timing(BaseModel):
+class Timing(BaseModel, allow_inf_nan=False):
     variant: str
     batch: int = Field(ge=1)
     threads: int = Field(ge=1)

@@ -61,7 +61,7 @@ def resolve(model: Any, options: Options, scratch: Path) -> Model:
         )
     if path.suffix == ".py":
         raise InputError(f"name the class or function in {label}, as in {label}:build")
-    if path.is_dir():
+    if label and path.is_dir():
         raise InputError(f"{label} is a folder; for a Hugging Face model, write hf:{label}")
     if not path.suffix and not path.exists():
         raise InputError(f"unknown model {label!r}; {nearest(label, builtin_names())} (or give {FORMS})")
