@@ -45,7 +45,7 @@ MODELS = {
 }
 HEAD_IMAGES, TEST_IMAGES = 240, 300
 SECONDS = 600
-NNCF_SECONDS = 300
+NNCF_SECONDS = 240
 ON_HASWELL = (
     "import sys, numpy, onnxruntime; session = onnxruntime.InferenceSession(sys.argv[1]);"
     "numpy.save('emulated.npy', session.run(None, dict(numpy.load('feed.npz')))[0])"

@@ -9,7 +9,7 @@ from harness import progress
 from harness.errors import VariantError
 from harness.exporting import files
 from harness.exporting.making import build_job
-from harness.exporting.pipeline import Exported, baseline_name
+from harness.exporting.pipeline import Exported
 from harness.measure import machine
 from harness.measure.lanes import Cell
 from harness.records.tuning import Tuning
@@ -60,7 +60,7 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     known = {result.name: result for result in manifest.variants}
     if known[ORT_FP32].status != "ok":
         raise VariantError(f"tuning starts from {ORT_FP32}, which cannot be used: {known[ORT_FP32].reason}")
-    sample_seconds = max(known[name].seconds_per_sample or 0 for name in (ORT_FP32, baseline_name(job)))
+    sample_seconds = known[ORT_FP32].seconds_per_sample or 0
     seconds = seconds or min(
         max(DEFAULT_SECONDS_IN_SAMPLES * sample_seconds, DEFAULT_SECONDS.start), DEFAULT_SECONDS.stop
     )
