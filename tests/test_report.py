@@ -58,6 +58,15 @@ def test_report_writes_the_same_again_from_results_alone(digits_run):
     assert {"report.md", "timings.csv", "speedup.png"} <= again.keys()
 
 
+def test_report_never_overwrites_another_runs_results():
+    stored = (STORED / "results.json").read_text()
+    Path("a.json").write_text(stored)
+    Path("b.json").write_text(stored.replace('"created":"', '"created":"another '))
+    first, second = (harness.report(name).report for name in ("a.json", "b.json"))
+    assert first != second
+    assert "another" not in first.with_name("results.json").read_text()
+
+
 def test_int8_that_is_slower_than_fp32_is_said_to_be():
     results = json.loads((STORED / "results.json").read_text())
     for timing in results["timings"]:

@@ -10,6 +10,11 @@ from support import QUICK, Net, mlp, normal, run_onnx, small_cnn
 
 import harness
 from harness import InputError
+from harness.graph.executed import count_kernels
+from harness.graph.files import save
+from harness.graph.prepare import prepare
+from harness.quantize.quantizer import Quantizer, Recipe
+from harness.records.variants import Kernels
 
 ONE_CELL = {"threads": 1, "seconds": 30}
 
@@ -118,3 +123,18 @@ def test_with_no_time_the_answer_is_still_a_checked_file():
 def test_tuning_needs_data():
     with pytest.raises(InputError, match="tuning needs --data"):
         harness.tune(mlp().save("net.onnx"))
+
+
+def test_a_linear_layer_on_3d_input_gets_an_integer_kernel():
+    net = (
+        Net(32, 256)
+        .add("MatMul", normal(256, 256, scale=0.06), name="wide")
+        .add("Add", normal(256), name="wide")
+        .add("Erf")
+    )
+    folder = Path.cwd()
+    model = Quantizer(
+        prepare(net.save("net.onnx"), folder), lambda: [{"x": normal(9, 32, 256)}], 1, folder, folder
+    ).build(Recipe())
+    save(model, Path("tuned.onnx"))
+    assert count_kernels(Path("tuned.onnx")) == Kernels(integer={"MatMulIntegerToFloat": 1})

@@ -9,7 +9,7 @@ from harness.options import folder_name, parse_options
 from harness.records.joint import Joint
 from harness.records.results import Results
 from harness.rendering.pages import write_joint, write_results
-from harness.storage import OutputFolder
+from harness.storage import OutputFolder, file_hash
 
 
 def report(*results: str | os.PathLike[str], **options: Any) -> Results | Joint:
@@ -25,7 +25,16 @@ def report(*results: str | os.PathLike[str], **options: Any) -> Results | Joint:
     if len(runs) > 1:
         return write_joint(Joint.of(runs), OutputFolder(parsed.reports / (parsed.name or "joint")))
     home = paths[0].resolve().parent
-    if paths[0].name == Results.file_name and not parsed.given() and (home / "report.md").exists():
+    in_report_folder = home.parent.name == parsed.reports.name or (home / "timings.csv").exists()
+    if (
+        in_report_folder
+        and paths[0].name == Results.file_name
+        and not parsed.given()
+        and os.access(home, os.W_OK)
+    ):
         return write_results(runs[0], OutputFolder(home), with_json=False)
-    name = parsed.name or folder_name(home.name if home.parent.name == parsed.reports.name else runs[0].model)
+    name = parsed.name or (home.name if in_report_folder else folder_name(runs[0].model))
+    there = parsed.reports / name / Results.file_name
+    if not parsed.name and there.exists() and there.read_bytes() != paths[0].read_bytes():
+        name += f"-{file_hash(paths[0])[:6]}"  # another run's results are never overwritten unasked
     return write_results(runs[0], OutputFolder(parsed.reports / name))

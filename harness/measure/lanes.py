@@ -16,7 +16,7 @@ from harness.runtimes.base import Target
 from harness.worker.process import Worker
 
 CALLS_KEPT_PER_SLICE = 256
-HUNG_PAST_SECONDS, HUNG_PAST_CALLS = 20.0, 100
+HUNG_PAST_SECONDS, HUNG_PAST_FACTOR = 30.0, 200
 RUNTIME_BYTES = 300 * 2**20
 COPIES_OF_WEIGHTS = 3  # the file, the runtime's packed copy, and room for activations
 
@@ -47,6 +47,7 @@ class Lane:
     def __init__(self, contender: Contender, worker: Worker) -> None:
         self.contender, self.worker, self.key = contender, worker, contender.key
         self.runtime_bytes: int | None = None
+        self.compiles = False
 
     @property
     def open(self) -> bool:
@@ -80,10 +81,16 @@ class Lane:
     def pin(self, cores: list[int]) -> bool | None:
         return self.call("harness.measure.facilities:pin", cores)
 
-    def time_slice(self, batch: int, call_seconds: float) -> stats.Slice | None:
-        patience = min(
-            self.worker.timeout or math.inf, max(HUNG_PAST_SECONDS, HUNG_PAST_CALLS * call_seconds)
+    def patience(self, expected_seconds: float | None) -> float | None:
+        """How long work may take before the worker counts as hung."""
+        if expected_seconds is None or self.compiles:
+            return self.worker.timeout
+        return min(
+            self.worker.timeout or math.inf, max(HUNG_PAST_SECONDS, HUNG_PAST_FACTOR * expected_seconds)
         )
+
+    def time_slice(self, batch: int, call_seconds: float) -> stats.Slice | None:
+        patience = self.patience(call_seconds)
         answer = self.call(
             "time_slice", batch, schedule.lead_in(call_seconds), schedule.SLICE_SECONDS, timeout=patience
         )
@@ -95,6 +102,11 @@ class Lane:
 
     def submit_load(self, threads: int) -> None:
         self.submit("load", self.contender.loader, self.contender.target, threads)
+
+    def loaded(self) -> float | None:
+        """Waits for that load, and returns the seconds that it took."""
+        seconds, self.compiles = self.result() or (None, False)
+        return seconds
 
 
 @contextmanager
@@ -117,7 +129,7 @@ def load_together(lanes: Iterable[Lane], threads: int) -> None:
     for lane in lanes:
         lane.submit_load(threads)
     for lane in lanes:
-        lane.result()
+        lane.loaded()
 
 
 def in_groups(contenders: Sequence[Contender], max_memory_gib: float | None) -> list[list[Contender]]:

@@ -111,23 +111,25 @@ class _Session:
             loaded = None
             if lane in first_loads:  # alone, because this load is timed
                 lane.submit_load(threads)
-                loaded = lane.result()
+                loaded = lane.loaded()
             if lane.pin(cores) is False:
                 self.measurement.notes.add("This system cannot pin a process, so variants ran on any core.")
             warm_ups = []
             for cell in filter(lane.contender.enters, cells):
-                if warm_up := lane.call("warm_up", cell.batch, self.feeds[cell.batch]):
+                each = lane.contender.result.seconds_per_sample
+                patience = lane.patience(each and each * cell.batch)
+                if warm_up := lane.call("warm_up", cell.batch, self.feeds[cell.batch], timeout=patience):
                     warm_ups.append(warm_up)
                     call_seconds[cell][lane.key] = warm_up.steady_call
-            if loaded and warm_ups:
+            if loaded is not None and warm_ups:
                 self._record_start_up(lane, loaded, warm_ups)
         return call_seconds
 
-    def _record_start_up(self, lane: Lane, loaded: tuple[float, bool], warm_ups: list[WarmUp]) -> None:
-        result, (load_seconds, compiles) = lane.contender.result, loaded
+    def _record_start_up(self, lane: Lane, load_seconds: float, warm_ups: list[WarmUp]) -> None:
+        result = lane.contender.result
         result.load_ms = 1e3 * load_seconds
         result.first_result_ms = 1e3 * (load_seconds + warm_ups[0].first_call)
-        if compiles:
+        if lane.compiles:
             result.compile_ms = 1e3 * (load_seconds + sum(w.first_call - w.steady_call for w in warm_ups))
         result.peak_memory_bytes = warm_ups[-1].peak_bytes
         if result.peak_memory_bytes is None or lane.runtime_bytes is None:

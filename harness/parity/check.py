@@ -131,7 +131,9 @@ class Checker:
     def _run(self, lanes: list[Lane], group: list[Batch]) -> list[tuple[list[dict], float] | None]:
         for lane in lanes:
             lane.submit("run", [batch.feed for batch in group])
-        return [lane.result() for lane in lanes]
+        start, reference = perf_counter(), lanes[0].result()
+        expected = perf_counter() - start
+        return [reference, *(lane.result(lane.patience(expected)) for lane in lanes[1:])]
 
 
 def _chunks(batches: Iterable[Batch], samples: int) -> Iterator[list[Batch]]:

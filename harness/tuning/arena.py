@@ -91,4 +91,4 @@ class Arena:
                 SURE_ERRORS * error if swapped else math.log(PLAINLY_FASTER)
             ):
                 return math.exp(mean)
-        return min(1.0, math.exp(mean))
+        return math.exp(mean) if mean > error else 1.0

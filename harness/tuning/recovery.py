@@ -10,7 +10,7 @@ from harness.tuning.line import Line
 from harness.tuning.referee import FP32, Referee
 from harness.tuning.workshop import Candidate
 
-AMPLE_DB, WORTH_KEEPING_DB = 33, 0.2
+AMPLE_DB, WORTH_KEEPING_DB = 40, 0.2  # well past parity: each decibel makes a veto on the test split rarer
 # These cost little or no time at run time. Rounding comes late, since equalizing would undo it.
 REMEDIES: list[tuple[str, dict[str, Any]]] = [
     ("correct the biases", {"bias_correction": True}),
