@@ -26,13 +26,13 @@ from PIL import Image
 from rivals import FP32, STOCK, contender, dynamic, on_openvino, race, shown, static
 from sklearn.linear_model import LogisticRegression
 
-import harness
 from harness.job.job import open_job
 from harness.measure import machine
 from harness.measure.lanes import Cell
 from harness.options import Options
 from harness.parity.check import Checker
 from harness.parity.tally import decibels
+from harness.records.tuning import Tuning
 from harness.rendering import figures
 from harness.runtimes import Target, ort
 from harness.runtimes.registry import OPENVINO_LOADER
@@ -111,7 +111,7 @@ def tune_and_watch(name, model, options, runtime):
         except psutil.NoSuchProcess:
             continue
     assert process.returncode == 0
-    tuning = harness.records.tuning.Tuning.read(Path("reports", name, "tune.json"))
+    tuning = Tuning.read(Path("reports", name, "tune.json"))
     print(f"{name}, {runtime}: searched for {tuning.seconds:.0f} s, in at most {peak / 2**30:.1f} GiB")
     return Path("exports", name, tuning.files[0].file)
 

@@ -1,4 +1,4 @@
-"""Three small CNNs that no rewrite was designed on, each trained for a few seconds."""
+"""Small CNNs, each trained for a few seconds. No rewrite was designed on any but `separable`."""
 
 import numpy as np
 import torch
@@ -57,6 +57,17 @@ def separable():
     )
 
 
+def strided():
+    layers = [
+        m
+        for i, o, k, s in ((3, 12, 7, 2), (12, 20, 5, 2), (20, 40, 3, 1))
+        for m in (*unit(i, o, k, s), nn.ReLU())
+    ]
+    return nn.Sequential(
+        *layers, nn.MaxPool2d(3, 2), nn.Flatten(), nn.Linear(40 * 25, 50), nn.ReLU(), nn.Linear(50, 4)
+    )
+
+
 def digits(data, side):
     rows = torch.tensor(np.loadtxt(data / "optdigits/optdigits.tra", delimiter=","))
     return nn.functional.interpolate(
@@ -74,6 +85,7 @@ def scenes(data, side):
 NETWORKS = {
     "lenet": (lenet, digits, 28),
     "residual": (residual, scenes, 32),
+    "strided": (strided, scenes, 48),
     "separable": (separable, scenes, 64),
 }
 

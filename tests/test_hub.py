@@ -11,6 +11,7 @@ from support import run_onnx
 
 import harness
 from harness import InputError
+from harness.records.manifest import Manifest
 
 transformers = pytest.importorskip("transformers")
 
@@ -36,7 +37,7 @@ def test_a_text_model_keeps_a_free_length_and_its_own_tokenizer_and_classes():
     transformers.BertForSequenceClassification(config).save_pretrained("tiny")
     Path("lines.txt").write_text("\ufeff" + "\r\n\r\n".join(SENTENCES), encoding="utf-8")
     harness.tune("hf:tiny", data="lines.txt", sequence_length=24, batch=1, threads=1, seconds=12)
-    manifest = harness.records.manifest.Manifest.find(Path("exports/tiny"))
+    manifest = Manifest.find(Path("exports/tiny"))
     assert (manifest.data.train + manifest.data.validation + manifest.data.test, manifest.data.classes) == (
         64,
         ["bad", "good"],

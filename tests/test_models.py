@@ -13,6 +13,7 @@ from torch import nn
 
 import harness
 from harness import InputError
+from harness.records.manifest import Manifest
 
 
 def statuses(result):
@@ -46,7 +47,7 @@ def test_a_users_file_with_its_own_models_package_and_an_image_folder(tmp_path):
     options = ["--weights", "project/best.pt", "--data", "project/images", "--input-shape", "3,16,16"]
     done = cli("export", "project/net.py:build", *options, "--normalize", "imagenet", "--free-size", "--json")
     assert done.returncode == 0, done.stderr
-    manifest = harness.records.manifest.Manifest.model_validate_json(done.stdout)
+    manifest = Manifest.model_validate_json(done.stdout)
     assert {variant.reason for variant in manifest.variants} == {None}
     assert manifest.data.preprocessing["mean"] == [0.485, 0.456, 0.406]
     assert run_onnx("exports/net-build/model.int8-qdq.onnx", normal(5, 3, 20, 11))[0].shape == (5, 2)

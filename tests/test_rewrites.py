@@ -193,6 +193,26 @@ def test_running_one_sample_at_a_time_changes_no_bit(side, batch, packed):
     np.testing.assert_array_equal(run(moved(changed, move), rows), run(model, rows))
 
 
+@many
+@given(
+    st.integers(2, 40).filter(lambda width: width % 16), st.integers(5, 9), st.integers(1, 2), st.booleans()
+)
+def test_widening_a_depthwise_convolution_changes_no_bit(width, side, stride, packed):
+    net = (
+        Net(3, side, side)
+        .conv(3, width)
+        .relu()
+        .conv(width, width, group=width, strides=[stride] * 2)
+        .conv(width, 5, 1)
+    )
+    rows = normal(2, 3, side, side)
+    model = quantizer(net, rows).build(Recipe())
+    (move,) = moves(model, "widen-depthwise")
+    widened = moved(model, move)
+    changed = moved(widened, *moves(widened, "pack-pixels")[:packed])
+    np.testing.assert_array_equal(run(changed, rows), run(model, rows))
+
+
 def attention_block(heads, masked, spelling):
     net = Net("tokens", 8)
     split = [
@@ -251,6 +271,8 @@ def test_four_bit_weights_keep_a_large_layer_close():
         ("pad-channels", Net(4, 8, 8).conv(4, 16)),
         ("pad-channels", Net(3, 8, 8).conv(3, 3, group=3)),
         ("one-at-a-time", small_cnn()),
+        ("widen-depthwise", Net(3, 8, 8).conv(3, 16).conv(16, 16, group=16).conv(16, 4)),
+        ("widen-depthwise", Net(3, 8, 8).conv(3, 8).conv(8, 8, group=2).conv(8, 4)),
         ("flatten-order", Net(8).linear(8, 16)),
         ("linear-as-convolution", Net(7).linear(7, 16).relu().linear(16, 16)),
         ("four-bit-weights", Net(128).linear(128, 128)),

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from harness import progress
@@ -58,21 +59,12 @@ class Maker:
         fp32 = [v for v in variants if v.name == ORT_FP32]
         roomy = COPIES_WHILE_BUILDING * self.job.facts.weight_bytes < machine.available_memory()
         # The ONNX files follow one from another, and PyTorch's are made beside them.
-        lines = (
-            [fp32 + from_onnx, from_module]
-            if roomy and not self.job.options.max_memory
-            else [fp32 + from_onnx + from_module]
-        )
-        with Worker(self.job.options.timeout) as second:
-            workers = [lambda: self.job.worker, lambda: second if second.alive else self.job.worker]
-            while any(lines):
-                heads = [
-                    (line.pop(0), worker()) for line, worker in zip(lines, workers, strict=False) if line
-                ]
-                if len(heads) == 2 and heads[0][1] is heads[1][1]:
-                    lines[1].insert(0, heads.pop()[0])
-                for variant, worker in [head for head in heads if self._start(*head)]:
-                    self._finish(variant, worker)
+        together = roomy and not self.job.options.max_memory
+        lines = [fp32 + from_onnx, from_module] if together else [fp32 + from_onnx + from_module]
+        for turn in zip_longest(*lines):
+            pairs = [(variant, self.job.worker_for(line)) for line, variant in enumerate(turn) if variant]
+            for variant, worker in [pair for pair in pairs if self._start(*pair)]:
+                self._finish(variant, worker)
 
     def _start(self, variant: Variant, worker: Worker) -> bool:
         assert variant.builder and variant.file

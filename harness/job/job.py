@@ -53,24 +53,27 @@ class Job:
         self.manifest: Manifest | None = None
         self.checkpoint: str | None = None
         self.use_embedded_data = True
-        self._worker: Worker | None = None
+        self._workers: dict[int, Worker] = {}
 
     def lock(self) -> None:
         """From here on the export folder is this job's alone."""
         self._stack.enter_context(self.exports.locked())
         self.manifest = Manifest.find(self.exports.path)
 
+    def worker_for(self, line: int) -> Worker:
+        """For the steps before timing. One that crashed is replaced."""
+        if line not in self._workers or not self._workers[line].alive:
+            self._workers[line] = self._stack.enter_context(Worker(self.options.timeout, KEEP_FREED_MEMORY))
+        return self._workers[line]
+
     @property
     def worker(self) -> Worker:
-        """For the steps before timing. One that crashed is replaced."""
-        if self._worker is None or not self._worker.alive:
-            self._worker = self._stack.enter_context(Worker(self.options.timeout, KEEP_FREED_MEMORY))
-        return self._worker
+        return self.worker_for(0)
 
     def rest(self) -> None:
-        """End that worker, to free its memory and its threads."""
-        if self._worker:
-            self._worker.close()
+        """End those workers, to free their memory and their threads."""
+        for worker in self._workers.values():
+            worker.close()
 
     @property
     def has_data(self) -> bool:

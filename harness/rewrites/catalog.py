@@ -21,6 +21,7 @@ from harness.rewrites import (
     pad_channels,
     scaling_into_weights,
     transformer_fusions,
+    widen_depthwise,
 )  # fmt: skip
 
 ON_FLOAT_GRAPHS = (
@@ -37,6 +38,7 @@ ON_INTEGER_GRAPHS = {
     for module in (
         input_scaling,
         flatten_order,
+        widen_depthwise,
         pack_pixels,
         pad_channels,
         linear_as_convolution,

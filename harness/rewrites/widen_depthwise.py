@@ -1,0 +1,47 @@
+"""Gives a depthwise convolution a multiple of 16 channels, which its fast integer kernel needs.
+
+The convolution before it makes the spare channels, and the one after it ignores them, so nothing is copied.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from harness.graph.edit import Editor, fixed, made_by, setting, sizes, sole_user
+from harness.rewrites.base import Rewrite
+
+CHANNEL_MULTIPLE = 16
+
+
+def _neighbours(node: ir.Node) -> tuple[ir.Node, ir.Node] | None:
+    before, after = made_by(node.inputs[0], "QLinearConv"), sole_user(node.outputs[0], "QLinearConv")
+    if not before or not after or sole_user(before.outputs[0], "QLinearConv") is not node:
+        return None
+    return (before, after) if setting(before, "group", 1) == setting(after, "group", 1) == 1 else None
+
+
+def _ways(node: ir.Node) -> list[int]:
+    if node.op_type != "QLinearConv" or not _neighbours(node):
+        return []
+    channels, depth = fixed(node, 3).shape[:2]
+    missing = -channels % CHANNEL_MULTIPLE
+    return [missing] if missing and depth == 1 and setting(node, "group", 1) == channels > 1 else []
+
+
+def _pad(node: ir.Node, index: int, axis: int, missing: int, value: int = 0) -> None:
+    array = fixed(node, index)
+    widths = [(0, missing * (each == axis)) for each in range(array.ndim)]
+    node.replace_input_with(index, Editor(node).weight(np.pad(array, widths, constant_values=value)))
+
+
+def _apply(node: ir.Node, missing: int) -> None:
+    before, after = _neighbours(node) or (node, node)
+    for each in (before, node):
+        for index, value in ((3, 0), (4, 1), (8, 0)):  # weights, their scales, and the bias
+            _pad(each, index, 0, missing, value)
+        known = sizes(each.outputs[0])
+        each.outputs[0].shape = ir.Shape([known[0], len(fixed(each, 3)), *known[2:]]) if known else None
+    node.attributes["group"] = ir.AttrInt64("group", len(fixed(node, 3)))
+    _pad(after, 3, 1, missing)
+
+
+REWRITE = Rewrite("widen-depthwise", _ways, _apply, lambda missing: f"add {missing} spare channels")
