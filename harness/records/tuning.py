@@ -31,7 +31,7 @@ class TunedFile(BaseModel):
     speedup: float  # over FP32, from a fresh run
     speedup_low: float
     speedup_high: float
-    speedup_over_plain: float | None = None  # over the fastest plain INT8 recipe
+    speedup_over_plain: float | None = None  # over the fastest plain INT8 file that passed
     parity: Parity  # on the test split
     other_operators: list[str] = []  # those outside standard ONNX
     steps: list[Step] = []

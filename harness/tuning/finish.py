@@ -91,10 +91,11 @@ def confirm(
     """The search's own figures flatter what it chose, so the reported ones come from fresh processes."""
     job, loader = exported.job, next(iter(chosen.values())).loader
     progress.step("Timing the choice afresh")
+    passed = {result.name for result in exported.manifest.variants if result.status == "ok"}
     rivals = [
         Contender(VariantResult(name=name, status="ok"), loader, Target(path), path.stat().st_size)
         for name, path in workshop.ready.items()
-        if "@" not in name
+        if name in passed
     ]
     copies = [Contender(c.result.model_copy(), c.loader, c.target, c.weight_bytes) for c in chosen.values()]
     feeds = {cell.batch: job.feed(cell.batch) for cell in chosen}
