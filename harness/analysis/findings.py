@@ -68,23 +68,23 @@ def speed_findings(profile: Profile, macs: Mapping[str, int], quantized: bool) -
         yield from finding(
             "slow-convolution",
             lambda node, cause=cause: _off_the_fast_kernel(node) == cause,  # type: ignore[misc]
-            f"{{layers}} misses the fast integer kernel, because {cause}. `tune` tries wider forms of it.",
+            f"{{layers}} misses the fast integer kernel, because {cause}. Tuning tries wider forms of it.",
         )
     yield from finding(
         "float-layer",
         lambda node: quantized and node.operator in FLOAT_KERNELS,
-        "{layers} runs in float, though the file is INT8. `tune` tries integer kernels where it can.",
+        "{layers} runs in float, though the file is INT8. Tuning tries integer kernels where it can.",
     )
     yield from finding(
         "unfused-quantize",
         lambda node: node.operator in CONVERSIONS and not node.at_an_end,
         "Values go to or from float between layers ({count} unfused nodes), at {layers}. "
-        "`tune` quantizes only where an integer kernel follows.",
+        "Tuning quantizes only where an integer kernel follows.",
     )
     yield from finding(
         "layout",
         lambda node: node.operator in LAYOUT_CHANGES,
-        "Layout changes only move data, at {layers}. `tune` folds those that it can into the weights.",
+        "Layout changes only move data, at {layers}. Tuning folds those that it can into the weights.",
     )
     yield from finding(
         "memory-bound",
@@ -93,7 +93,7 @@ def speed_findings(profile: Profile, macs: Mapping[str, int], quantized: bool) -
             and macs.get(node.layer, 0) <= MEMORY_BOUND_MACS_PER_BYTE * node.weight_bytes
         ),
         "{layers} is bound by memory: each weight is read to be used only a few times. "
-        "A larger batch or smaller weights would help, and `tune` tries 4 bits.",
+        "A larger batch or smaller weights would help, and tuning tries 4 bits.",
     )
     if (share := profile.overhead / profile.microseconds) >= OVERHEAD_SHARE:
         message = "The call itself costs this much, whatever the graph. Only a larger batch spreads it."
@@ -110,7 +110,7 @@ def denormal_findings(
     if layers := flush(model):
         save(model, scratch / "flushed.onnx")
         cost = max(0, profile.microseconds - 1e6 * call_seconds(scratch / "flushed.onnx", feed, threads))
-        message = f"{_some(layers)} has denormal weights, on which many CPUs crawl. `tune` tries zeros."
+        message = f"{_some(layers)} has denormal weights, on which many CPUs crawl. Tuning tries zeros."
         yield Finding(
             fault="denormals", layers=layers, cost_us=cost, share=cost / profile.microseconds, message=message
         )

@@ -204,7 +204,8 @@ class _Update:
             return "an ONNX file has no PyTorch module to run"
         if variant.name in registry.TUNED.values():
             return (
-                registry.missing_package(variant) or "nothing has been tuned for this model; run `tune` first"
+                registry.missing_package(variant)
+                or "nothing has been tuned for this model; run harness tune first"
             )
         if variant.precision == "lower" and variant.builder and not len(job.splits.train):
             if job.has_data and variant.name != ORT_DYNAMIC:

@@ -19,7 +19,7 @@ def why(
         f"and FP32 {figures.duration(explanation.fp32_us)}."
     )
     findings = [
-        f"{figures.duration(finding.cost_us)} ({finding.share:.0%}): {finding.message}"
+        f"{figures.duration(finding.cost_us, 2)} ({finding.share:.0%}): {finding.message}"
         for finding in explanation.findings[:most]
     ]
     if explanation.accuracy_culprits:
@@ -34,7 +34,7 @@ def explanation_page(explanation: Explanation) -> Iterator[Block]:
     yield Heading(f"{explanation.model}: where {explanation.variant} loses time and accuracy", 1)
     yield from why(explanation, None, "explain.png")
     rates = (
-        f"{figures.rounded(rate)} GMAC/s in {kind}"
+        f"{figures.rounded(rate, 2)} GMAC/s in {kind}"
         for kind, rate in explanation.peak_gmacs_per_second.items()
     )
     yield Text(f"The best that this machine reaches: {', '.join(rates)}.")
@@ -44,9 +44,9 @@ def explanation_page(explanation: Explanation) -> Iterator[Block]:
                 "layer": layer.name,
                 "FP32 kernel": layer.fp32_kernel,
                 "kernel": layer.variant_kernel,
-                "FP32 time": figures.duration(layer.fp32_us or None),
-                "time": figures.duration(layer.variant_us or None),
-                "GMAC/s": figures.rounded(layer.gmacs_per_second),
+                "FP32 time": figures.duration(layer.fp32_us or None, 2),
+                "time": figures.duration(layer.variant_us or None, 2),
+                "GMAC/s": figures.rounded(layer.gmacs_per_second, 2),
                 "of the best": figures.percent(layer.share_of_peak, 0),
                 "its output": figures.decibels(layer.sqnr_db),
                 "model, if it alone is quantized": figures.decibels(layer.alone_sqnr_db),

@@ -22,19 +22,19 @@ def rounded(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(places, 0)}f}"
 
 
-def _in_units(value: float | None, units: tuple[str, ...]) -> str:
+def _in_units(value: float | None, units: tuple[str, ...], digits: int = 3) -> str:
     if value is None:
         return NOTHING
     step = min(len(units) - 1, max(0, math.floor(math.log10(max(abs(value), 1) * 1.0005) / 3)))
-    return f"{rounded(value / 1000**step)} {units[step]}"
+    return f"{rounded(value / 1000**step, digits)} {units[step]}"
 
 
-def duration(microseconds: float | None) -> str:
-    return _in_units(microseconds, ("µs", "ms", "s"))
+def duration(microseconds: float | None, digits: int = 3) -> str:
+    return _in_units(microseconds, ("µs", "ms", "s"), digits)
 
 
 def milliseconds(value: float | None) -> str:
-    return duration(None if value is None else 1e3 * value)
+    return duration(None if value is None else 1e3 * value, digits=2)  # these are measured once
 
 
 def size(count: float | None) -> str:

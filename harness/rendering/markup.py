@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
+BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(µs|ms|s|dB|[kMG]?B) +\|)")
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -74,6 +75,7 @@ def _table(table: Table) -> str:
     rows = [{escape(key): escape(value) for key, value in row.items()} for row in table.filled_rows()]
     alignment = ["left" if index < table.text_columns else "right" for index in range(len(rows[0]))]
     text = pandas.DataFrame(rows).to_markdown(index=False, disable_numparse=True, colalign=alignment)
+    text = BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text)
     return (
         f"<details><summary>{escape(table.folded_as)}</summary>\n\n{text}\n\n</details>"
         if table.folded_as

@@ -153,7 +153,7 @@ def plot_trade_off(tuned: TunedFile, path: Path) -> None:
             {"marker": "x", "color": ORANGE},
         ),
         "chosen": (
-            [t for t in trials if t.name == tuned.choice],
+            [t for t in trials if t.name == tuned.choice][-1:],
             {"marker": "s", "s": 150, "facecolor": "none", "edgecolor": "black"},
         ),
     }

@@ -44,7 +44,7 @@ def manifest_page(manifest: Manifest) -> Iterator[Block]:
     yield Table(rows, text_columns=3)
     notes = [f"{variant.key}: {variant.reason}." for variant in manifest.variants if variant.reason]
     if any(variant.status == "rejected" and variant.precision == "lower" for variant in manifest.variants):
-        notes.append("`harness tune` searches for a fast file that passes.")
+        notes.append("Run harness tune to search for a fast file that passes.")
     if manifest.signature and manifest.signature.fixed_batch:
         notes.append(
             f"The model fixes its batch size at {manifest.signature.fixed_batch}, and so do its files."

@@ -90,7 +90,7 @@ def _findings(results: Results) -> Iterator[str]:
         yield f"The test split is too small to decide on the allowed drop, for {', '.join(undecided)}."
     rejected = any(v.status == "rejected" and v.precision == "lower" for v in results.variants)
     if rejected and results.export_folder and not any(v.tuned_files for v in results.variants):
-        yield "`harness tune` searches for a fast file that passes; `harness explain` shows what is lost."
+        yield "Run harness tune to search for a fast file that passes, or harness explain to see why."
     yield from results.notes
     yield from (failure for failure in results.failures if "--max-slowdown" in failure)
 

@@ -94,6 +94,7 @@ def speed_up(referee: Referee, line: Line, floating: Line, cell: Cell) -> None:
         1 if floating.best == FP32 else referee.gain(FP32, floating.best, cell, always=True)
     )
     line.steps.insert(len(floating.steps), Step(change="quantize to INT8", gain=gain))
+    line.trials = [trial for trial in line.trials if trial.name != line.name]
     line.note(line.name, line.speedup, line.parity)
     for _ in range(SWEEPS):
         before = line.best
