@@ -112,6 +112,14 @@ def test_players_take_equal_turns_in_random_order_until_time_is_up():
     assert len({tuple(each) for each in passes[10:]}) == 6
 
 
+def test_a_round_goes_over_the_batch_sizes_several_times_where_passes_are_short():
+    planned = schedule.visits(
+        {"quick": 1, "also": 2, "slow": 1}, {"quick": 0.01, "also": 0.01, "slow": 0.4}, random.Random(0)
+    )
+    assert Counter(planned) == {("quick", 0.25): 4, ("also", 0.5): 4, ("slow", 1): 1}
+    assert {key for key, _ in planned[:3]} == {"quick", "also", "slow"}
+
+
 def test_warm_up_lasts_until_times_are_steady():
     clock, times = FakeClock(), iter([90, 50, 30, 20, 14, 11, *[10] * 50])
 

@@ -13,6 +13,7 @@ LEAD_IN_SECONDS = 0.0005
 NO_LEAD_IN_PAST = 0.25  # refilling the caches is then under 1% of a call
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
 PASSES_PER_ROUND = 3
+MOST_VISITS = 4
 START_UP_SHARE, START_UP_SECONDS = 0.33, 5.0
 
 
@@ -37,6 +38,26 @@ def share_time(seconds: float, doubts: Mapping[Key, float]) -> dict[Key, float]:
     total = sum(doubts.values())
     even = 1 / len(doubts)
     return {key: seconds * (even + (doubt / total if total else even)) / 2 for key, doubt in doubts.items()}
+
+
+def visits(
+    shares: Mapping[Key, float], pass_seconds: Mapping[Key, float], order: random.Random
+) -> list[tuple[Key, float]]:
+    """Each share in several parts, spread over the round, so that a passing disturbance takes only one."""
+    parts = {
+        key: max(1, min(MOST_VISITS, int(share / max(PASSES_PER_ROUND * pass_seconds[key], 1e-6))))
+        for key, share in shares.items()
+    }
+    return (
+        [
+            (key, shares[key] / parts[key])
+            for turn in range(MOST_VISITS)
+            for key in order.sample(list(shares), len(shares))
+            if turn < parts[key]
+        ]
+        if len(shares) > 1
+        else list(shares.items())
+    )
 
 
 def alternate(

@@ -92,8 +92,12 @@ class _Session:
                 cells = [cell for cell in self.cells if cell.threads == threads]
                 entered = [lane for lane in lanes if any(lane.contender.enters(cell) for cell in cells)]
                 call_seconds = self._get_ready(entered, cells)
-                for cell in self.order.sample(cells, len(cells)):
-                    self._time_cell(cell, entered, call_seconds[cell], shares[cell])
+                costs = {cell: sum(map(schedule.slice_cost, call_seconds[cell].values())) for cell in cells}
+                self.pass_seconds += sum(costs.values())
+                for cell, seconds in schedule.visits(
+                    {cell: shares[cell] for cell in cells}, costs, self.order
+                ):
+                    self._time_cell(cell, entered, call_seconds[cell], seconds)
                 if self.round == 0 and self.on_loaded:
                     start = perf_counter()
                     self.on_loaded(sorted(entered, key=lambda lane: running.index(lane.contender)), threads)
@@ -153,4 +157,3 @@ class _Session:
             list(players), play, seconds, self.order, perf_counter
         )
         self.measurement.seconds += perf_counter() - start
-        self.pass_seconds += sum(map(schedule.slice_cost, call_seconds.values()))
