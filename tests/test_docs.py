@@ -51,7 +51,7 @@ def test_the_examples_run(page):
         Image.new("RGB", (9, 9), colour).save(f"val_images/{'ab'[index % 2]}/{index}.png")
     mlp().save("old.onnx")
     mlp().save("new.onnx")
-    np.savez("samples.npz", x=normal(200, 16))
+    np.savez("samples.npz", x=normal(4000, 16))
     Path("plan.toml").write_text("".join(blocks(page, "toml")))
     for line in "".join(blocks(page, "sh")).splitlines():
         words = shlex.split(line)[3:]

@@ -33,14 +33,15 @@ torch.set_num_threads({threads})
 {setup}
 with torch.inference_mode():
     outputs = model(*map(torch.from_numpy, inputs.values()))"""
+FREEZING = "import torch._inductor.config\n\ntorch._inductor.config.freezing = True\n"
 TORCH_SETUP = {
     "torch-eager": "model = model.eval()",
     "torch-channels-last": "model = model.eval().to(memory_format=torch.channels_last)",
-    "torch-compile": "model = torch.compile(model.eval(), dynamic=False, options={{'freezing': True}})",
+    "torch-compile": FREEZING + "model = torch.compile(model.eval(), dynamic=False)",
     "torch-int8-pt2e": (
         "import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer\n\n"
         "model = torch.export.load({path!r}).module()\n"
-        "model = torch.compile(model, dynamic=False, options={{'freezing': True}})"
+        f"{FREEZING}model = torch.compile(model, dynamic=False)"
     ),
     "torchscript": "model = torch.jit.load({path!r})",
     "torch-int8": 'torch.backends.quantized.engine = "x86"\nmodel = torch.jit.load({path!r})',

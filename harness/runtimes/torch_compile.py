@@ -5,6 +5,7 @@ import shutil
 from typing import Any
 
 import torch
+from torch._inductor import config as inductor
 
 from harness.arrays import Arrays
 from harness.errors import Unavailable
@@ -28,10 +29,11 @@ def compiled_runner(network: Network, threads: int) -> Runner:
     dynamo.reset()
     # Past its limit, PyTorch would quietly run the module uncompiled.
     dynamo.config.recompile_limit, dynamo.config.fail_on_recompile_limit_hit = RECOMPILES, True
-    settings = {"freezing": True, "compile_threads": 1}
+    # As an option of torch.compile, freezing comes too late for the weights to count as constants.
+    inductor.freezing, inductor.compile_threads = True, 1
 
     def compile_for(feed: Arrays | None) -> Bind:
-        compiled = torch.compile(network.module, dynamic=feed is None, options=settings)  # type: ignore[arg-type]
+        compiled = torch.compile(network.module, dynamic=feed is None)
         return torch_eager.runner(network, threads, compiled).bind
 
     eager = torch_eager.runner(network, threads)
