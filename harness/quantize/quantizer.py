@@ -30,7 +30,7 @@ class Recipe:
 
 
 class Quantizer:
-    """`feeds` yields the calibration batches, and `pause` may raise to stop long work."""
+    """`feeds` yields the calibration batches, and `pause` is called during long work, which it may stop."""
 
     def __init__(
         self,

@@ -3,9 +3,11 @@
 import importlib
 import logging
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from harness.graph.edit import constant
 from harness.rewrites.base import GraphRewrite
 
 
@@ -31,6 +33,11 @@ def _apply(model: ir.Model) -> ir.Model | None:
     if not any(fused.get_fused_operator_statistics().values()):
         return None
     result = ir.from_proto(fused.model)
+    for name, value in result.graph.initializers.items():  # so that the copy of all the weights can be freed
+        now, before = np.asarray(constant(value)), constant(model.graph.initializers.get(name))
+        value.const_value = ir.tensor(
+            before if before is not None and np.array_equal(now, before) else np.array(now), name=name
+        )
     result.graph.opset_imports.setdefault("com.microsoft", 1)
     common.TopologicalSortPass()(result)
     common.NameFixPass()(result)

@@ -50,6 +50,11 @@ class Arena:
             self._loaded[side] = (path, threads)
         return lane
 
+    def rest(self) -> None:
+        """Gives up the workers' memory. They start again when they are needed."""
+        while self._lanes:
+            self._lanes.popitem()[1].worker.close()
+
     def outputs(self, path: Path, feeds: list[Arrays]) -> Iterator[Arrays]:
         lane = self._lane(1, path, machine.usable_cores())
         for feed in feeds:

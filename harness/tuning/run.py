@@ -81,13 +81,20 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     progress.step(
         f"{'Going on with an earlier search' if journal.resumed else 'Searching'}, for up to {seconds:.0f} s"
     )
-    workshop = Workshop(
-        given, ready, variant.loader == ORT_LOADER, machine.usable_cores(), journal.folder, journal.pause
-    )
     with ExitStack() as stack:
+        arena = Arena(variant.loader, job.options.timeout, stack)
+
+        def while_calibrating() -> None:
+            arena.rest()
+            journal.pause()
+
+        for_onnxruntime = variant.loader == ORT_LOADER
+        workshop = Workshop(
+            given, ready, for_onnxruntime, machine.usable_cores(), journal.folder, while_calibrating
+        )
         output_bytes = sum(4 * _values(tensor.shape[1:]) for tensor in job.signature.outputs)
         rows = min(_rows(VALIDATION, macs), max(QUICK_LOOK[1], KEPT_OUTPUT_BYTES // output_bytes))
-        referee = Referee(job, workshop, Arena(variant.loader, job.options.timeout, stack), journal, rows)
+        referee = Referee(job, workshop, arena, journal, rows)
         outcomes = search(referee, cells, _rows(QUICK_LOOK, macs))
     journal.reserve(-seconds)  # a resumed search may still have to build what it chose
     chosen = choose_files(exported, workshop, variant, outcomes)
