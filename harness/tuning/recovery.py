@@ -4,10 +4,12 @@ from typing import Any
 
 from harness import progress
 from harness.measure.lanes import Cell
+from harness.quantize.quantizer import Recipe
 from harness.records.tuning import Step
 from harness.records.variants import Parity
+from harness.rewrites.catalog import ON_FLOAT_GRAPHS
 from harness.tuning.line import Line
-from harness.tuning.referee import FP32, Referee
+from harness.tuning.referee import FP32, WORTH_KEEPING, Referee
 from harness.tuning.workshop import Candidate
 
 AMPLE_DB, WORTH_KEEPING_DB = 40, 0.2  # well past parity: each decibel makes a veto on the test split rarer
@@ -37,11 +39,28 @@ def _try(referee: Referee, line: Line, name: str, candidate: Candidate, rows: in
         line.parity = None  # until all the validation rows have been run
 
 
+def _all_that_match(referee: Referee) -> tuple[int, ...]:
+    found: tuple[int, ...] = ()
+    for index in range(len(ON_FLOAT_GRAPHS)):
+        found += (index,) * referee.matches((*found, index))
+    return found
+
+
 def start(referee: Referee, floating: Line, cell: Cell) -> Line:
     """Every layer quantized, by the plain recipe."""
     line, name = floating.branch(), "quantize to INT8"
-    candidate = floating.best.with_recipe(float_layers=referee.workshop.kept_float)
-    candidate = Candidate(None, candidate.graph_rewrites, candidate.recipe)
+    recipe = Recipe(float_layers=referee.workshop.kept_float)
+    candidate, every = (
+        Candidate(None, floating.best.graph_rewrites, recipe),
+        Candidate(None, _all_that_match(referee), recipe),
+    )
+    # A rewrite whose gain is lost in the time of FP32 may show in that of INT8.
+    others = [
+        ON_FLOAT_GRAPHS[i].description for i in every.graph_rewrites if i not in candidate.graph_rewrites
+    ]
+    if others and (gain := referee.gain(candidate, every, cell)) > WORTH_KEEPING:
+        candidate = every
+        line.advance(every, Step(change=", and ".join(others), gain=gain))
     line.best, line.name, line.parity = candidate, name, referee.parity(candidate)
     line.note(
         name, referee.gain(FP32, candidate, cell, careful=False), line.parity, referee.errors.get(candidate)

@@ -12,6 +12,7 @@ from harness.parity import rules
 from harness.parity.check import proving_batches
 from harness.parity.tally import Tally
 from harness.records.variants import Parity
+from harness.rewrites.catalog import ON_FLOAT_GRAPHS
 from harness.runtimes.registry import ORT_FP32
 from harness.tuning.arena import Arena
 from harness.tuning.journal import Journal, OutOfTime
@@ -52,6 +53,9 @@ class Referee:
         return outcome.get("answer")
 
     def matches(self, rewrites: tuple[int, ...]) -> bool:
+        """Whether the last one finds its pattern, and suits the runtime."""
+        if not (self.workshop.for_onnxruntime or ON_FLOAT_GRAPHS[rewrites[-1]].standard):
+            return False
         candidate = Candidate(graph_rewrites=rewrites)
         return bool(
             self._ask(candidate, ("matches",), lambda: self.workshop.float_graph(rewrites) is not None, False)

@@ -1,5 +1,6 @@
 """Tries each rewrite where it matches, and keeps it where the whole model gets faster."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,8 +38,7 @@ def attempt(referee: Referee, line: Line, change: str, candidate: Candidate, cel
 def rewrite_float_graph(referee: Referee, line: Line, cell: Cell) -> None:
     for index, rewrite in enumerate(ON_FLOAT_GRAPHS):
         rewrites = (*line.best.graph_rewrites, index)
-        usable = referee.workshop.for_onnxruntime or rewrite.standard
-        if usable and referee.matches(rewrites):
+        if referee.matches(rewrites):
             attempt(referee, line, rewrite.description, Candidate(graph_rewrites=rewrites), cell, exact=False)
 
 
@@ -93,7 +93,8 @@ def speed_up(referee: Referee, line: Line, floating: Line, cell: Cell) -> None:
     line.speedup = gain * (
         1 if floating.best == FP32 else referee.gain(FP32, floating.best, cell, always=True)
     )
-    line.steps.insert(len(floating.steps), Step(change="quantize to INT8", gain=gain))
+    counted = math.prod(step.gain or 1 for step in line.steps[len(floating.steps) :])
+    line.steps.insert(len(floating.steps), Step(change="quantize to INT8", gain=gain / counted))
     line.trials = [trial for trial in line.trials if trial.name != line.name]
     line.note(line.name, line.speedup, line.parity)
     for _ in range(SWEEPS):
