@@ -23,6 +23,7 @@ def _apply(model: ir.Model) -> ir.Model | None:
     options.use_multi_head_attention, options.enable_embed_layer_norm = True, False
     options.enable_bias_gelu = options.enable_bias_skip_layer_norm = False
     options.enable_attention = options.enable_skip_layer_norm = has_attention  # it finds the one by the other
+    options.enable_shape_inference = has_attention  # it holds several copies of the weights
     options.use_raw_attention_mask(True)  # the other form needs all padding on the right
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # it warns of every pattern that it does not find
