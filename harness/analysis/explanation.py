@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from harness import progress
-from harness.errors import InputError, VariantError
+from harness.errors import VariantError
 from harness.exporting.making import build_job
 from harness.exporting.pipeline import Exported
 from harness.measure import machine
@@ -11,7 +11,7 @@ from harness.measure.lanes import Cell, Contender
 from harness.records.explanation import Explanation
 from harness.records.results import Results
 from harness.runtimes.base import FP32_FILE
-from harness.runtimes.registry import ORT_DYNAMIC, ORT_FP32, ORT_LOADER
+from harness.runtimes.registry import ORT_DYNAMIC, ORT_FP32
 
 BY_PREFERENCE = ("ort-int8-qdq", "ort-int8-static", ORT_DYNAMIC, ORT_FP32)
 SAMPLES = range(4, 256)
@@ -21,10 +21,6 @@ MACS_FOR_ACCURACY = 2 * 10**10  # for each trial
 
 def explain_speed(exported: Exported, contender: Contender, cell: Cell) -> Explanation:
     job, path = exported.job, contender.target.path
-    if contender.loader != ORT_LOADER:
-        raise InputError(
-            f"explain reads the graph that onnxruntime runs, so it cannot take {contender.result.name}"
-        )
     return job.worker.call(
         "harness.analysis.speed:explain_speed",
         *(job.model.label, contender.result.name, path, exported.folder / FP32_FILE),

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from harness.graph.edit import CONTRIB, Editor, constant, given, made_by, replace, setting, sizes, sole_user
-from harness.graph.tidy import tidy
 from harness.rewrites import nan_guard
-from harness.rewrites.base import GraphRewrite
+from harness.rewrites.base import GraphRewrite, at_each_node
 
 BY_HEAD, BY_HEAD_TRANSPOSED = [0, 2, 1, 3], [0, 2, 3, 1]
 
@@ -103,9 +102,7 @@ def _fuse(softmax: ir.Node) -> bool:
 
 def _apply(model: ir.Model) -> ir.Model | None:
     nan_guard.REWRITE.apply(model)  # the fused kernel has no such check
-    fused = sum(map(_fuse, list(model.graph)))
-    tidy(model)
-    return model if fused else None
+    return at_each_node(_fuse)(model)
 
 
 REWRITE = GraphRewrite("fuse attention into one kernel", _apply, standard=False)

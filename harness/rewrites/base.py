@@ -6,6 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from harness.graph.tidy import tidy
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -25,3 +27,14 @@ class GraphRewrite:
     description: str
     apply: Callable[[ir.Model], ir.Model | None]  # None where nothing matches
     standard: bool = True  # if not, it brings in operators that only onnxruntime has
+
+
+def at_each_node(change: Callable[[ir.Node], bool]) -> Callable[[ir.Model], ir.Model | None]:
+    """A graph rewrite, from a change that says whether it matched at a node."""
+
+    def apply(model: ir.Model) -> ir.Model | None:
+        matches = sum(map(change, list(model.graph)))
+        tidy(model)
+        return model if matches else None
+
+    return apply

@@ -3,8 +3,7 @@
 import onnx_ir as ir
 
 from harness.graph.edit import Editor, constant, fixed, given, replace, setting, sizes
-from harness.graph.tidy import tidy
-from harness.rewrites.base import GraphRewrite
+from harness.rewrites.base import GraphRewrite, at_each_node
 
 ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Pow", "Erf", "Gelu", "Relu", "Tanh", "Sigmoid", "Sqrt")
 
@@ -61,10 +60,4 @@ def _move_up(pick: ir.Node) -> bool:
     return True
 
 
-def _apply(model: ir.Model) -> ir.Model | None:
-    moved = sum(map(_move_up, list(model.graph)))
-    tidy(model)
-    return model if moved else None
-
-
-REWRITE = GraphRewrite("run the last layers on the one token that is used", _apply)
+REWRITE = GraphRewrite("run the last layers on the one token that is used", at_each_node(_move_up))

@@ -7,8 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.graph.edit import bypass, constant, given, made_by
-from harness.graph.tidy import tidy
-from harness.rewrites.base import GraphRewrite
+from harness.rewrites.base import GraphRewrite, at_each_node
 
 
 def _never_infinite(value: ir.Value | None) -> bool:
@@ -33,10 +32,4 @@ def _drop(guard: ir.Node) -> bool:
     )
 
 
-def _apply(model: ir.Model) -> ir.Model | None:
-    dropped = sum(_drop(node) for node in list(model.graph) if node.inputs)
-    tidy(model)
-    return model if dropped else None
-
-
-REWRITE = GraphRewrite("drop the NaN check after attention that has no infinite mask", _apply)
+REWRITE = GraphRewrite("drop the NaN check after attention that has no infinite mask", at_each_node(_drop))

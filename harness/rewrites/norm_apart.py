@@ -7,8 +7,7 @@ It does not fuse a Sum, which is the same addition by another name.
 import onnx_ir as ir
 
 from harness.graph.edit import Editor, optional, replace, setting, sole_user
-from harness.graph.tidy import tidy
-from harness.rewrites.base import GraphRewrite
+from harness.rewrites.base import GraphRewrite, at_each_node
 
 
 def _separate(node: ir.Node) -> bool:
@@ -29,10 +28,4 @@ def _separate(node: ir.Node) -> bool:
     return True
 
 
-def _apply(model: ir.Model) -> ir.Model | None:
-    separated = sum(map(_separate, list(model.graph)))
-    tidy(model)
-    return model if separated else None
-
-
-REWRITE = GraphRewrite("keep each layer norm apart from the addition before it", _apply)
+REWRITE = GraphRewrite("keep each layer norm apart from the addition before it", at_each_node(_separate))
