@@ -1,8 +1,7 @@
 """Every option, defined once for the command line, the Python functions and sweep plans."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,17 +10,10 @@ from pydantic import model_validator as validates_model
 
 from harness import limits
 from harness.errors import InputError
+from harness.wording import nearest
 
 OutputKind = Literal["logits", "embeddings", "values"]
 ANY_NAME = "*"  # stands for the one input, or for every output, where the user names none
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that matches nothing."""
-    names = list(known)
-    if close := difflib.get_close_matches(word, names, n=3):
-        return f"did you mean {' or '.join(close)}?"
-    return f"choose from {', '.join(names[:20])}" + (", …" if len(names) > 20 else "")
 
 
 def _listed(value: Any) -> Any:

@@ -15,6 +15,7 @@ from harness import limits, progress
 from harness.errors import InputError
 
 LFS_POINTER = b"version https://git-lfs"
+NEARLY_FULL_BYTES = 2**20
 
 
 def check_input_file(path: Path, limit: int) -> None:
@@ -45,6 +46,25 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
         shutil.copy2(source, destination)
 
 
+def refuse_full_disk(*places: Path) -> None:
+    """To be called after a failure: native code reports a full disk in its own words, or not at all."""
+    for place in places:
+        if place.exists() and shutil.disk_usage(place).free < NEARLY_FULL_BYTES:
+            raise InputError(f"no space left on the disk that holds {place}") from None
+
+
+@contextmanager
+def writing_to(place: Path) -> Iterator[Path]:
+    """Names a full disk as the cause of a failure, before what filled it is cleared away."""
+    try:
+        yield place
+    except InputError:
+        raise
+    except Exception:
+        refuse_full_disk(place)
+        raise
+
+
 class OutputFolder:
     """exports/NAME or reports/NAME. New files gather in a folder beside it, which then takes its place."""
 
@@ -73,7 +93,8 @@ class OutputFolder:
         try:
             if lock.lock_counter == 1:
                 self._tidy()
-            yield self
+            with writing_to(self.path.parent):
+                yield self
         finally:
             lock.release()
 
@@ -82,7 +103,8 @@ class OutputFolder:
         """An empty folder for new files, which are thrown away unless `publish` is called."""
         self._staging.mkdir()
         try:
-            yield self._staging
+            with writing_to(self.path.parent):
+                yield self._staging
         finally:
             self._tidy()
 
@@ -118,3 +140,14 @@ class OutputFolder:
             self._previous.rename(self.path)
         shutil.rmtree(self._previous, ignore_errors=True)
         shutil.rmtree(self._staging, ignore_errors=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, row {line}: not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save the file as UTF-8")
+    return text

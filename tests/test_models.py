@@ -14,6 +14,7 @@ from torch import nn
 import harness
 from harness import InputError
 from harness.records.manifest import Manifest
+from harness.records.variants import Kernels
 
 
 def statuses(result):
@@ -115,6 +116,28 @@ def test_a_branch_on_the_data_is_never_baked_in():
     rare = np.full((2, 3), 60, np.float32)  # no sample takes this branch
     assert (run_onnx("exports/Branching/model.fp32.onnx", rare)[0] == 59).all()
     assert (torch.jit.load("exports/Branching/model.torchscript.pt")(torch.from_numpy(rare)) == 59).all()
+
+
+class Untraceable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())])
+        self.head = nn.Linear(8, 4)
+
+    def forward(self, x):
+        if x.shape[1] != 3:
+            raise ValueError("it takes three channels")
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x.mean((2, 3)).to(self.head.weight.dtype))
+
+
+def test_a_model_that_pytorchs_quantizer_cannot_trace_is_quantized_in_parts():
+    manifest = harness.export(Untraceable(), data=normal(99, 3, 6, 6), variants="torch-int8", min_sqnr=-20)
+    variant = manifest.variants[-1]
+    assert (variant.status, variant.recipe["mode"]) == ("ok", "graph, in 2 parts")
+    assert variant.kernels == Kernels(integer={"quantized ConvReLU2d": 1, "quantized Linear": 1})
+    assert variant.parity.sqnr_db > 25
 
 
 class FixedBatch(nn.Linear):

@@ -67,6 +67,7 @@ def test_quantization_goes_on_where_shape_inference_fails():
     manifest = harness.export(net.save("net.onnx"), data=normal(400, 16), variants="ort-int8-qdq")
     assert manifest.variants[-1].recipe["skipped_steps"] == ["symbolic_shape"]
     assert manifest.variants[-1].kernels.integer == {"QGemm": 1}
+    assert {path.name for path in Path().iterdir()} == {"net.onnx", "exports"}
 
 
 def test_a_layer_can_be_kept_in_float_and_a_wrong_name_gets_the_nearest():

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,7 +22,9 @@ from harness.records.manifest import Manifest
 from harness.records.results import Results
 from harness.records.training import Training
 from harness.records.tuning import Tuning
+from harness.records.variants import Parity
 from harness.rendering import figures
+from harness.rendering.loading import loading_blocks
 from harness.rendering.markup import Table, to_markdown
 from harness.sources.weights import load_weights
 
@@ -104,6 +107,32 @@ def test_a_files_name_stays_text_in_the_csv_the_plots_and_the_command():
 )
 def test_figures_have_three_digits(value, text):
     assert figures.duration(value) == text
+
+
+def test_figures_lose_the_digits_that_are_noise():
+    assert figures.duration(996, 2) == "1.0 ms"
+    assert (
+        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=6.2, speedup_high=6.3))
+        == "6.23× (6.20–6.30)"
+    )
+    assert (
+        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=5.1, speedup_high=7.4)) == "6.2× (5.1–7.4)"
+    )
+    change = {"accuracy_change": -0.00333, "accuracy_change_low": -0.0123, "accuracy_change_high": 0.0056}
+    assert (
+        figures.accuracy_change(Parity(passed=True, samples={1: 300}, **change))
+        == "−0.3 points (−1.2 to +0.6)"
+    )
+
+
+@pytest.mark.parametrize("variant", ["torch-eager", "torch-channels-last", "torchscript", "torch-int8"])
+def test_the_lines_that_load_a_pytorch_variant_run(digits_run, variant):
+    folder, results = digits_run
+    files = [(variant, results.variant(variant).file, 1, 1)]
+    *_, code = loading_blocks(files, str(folder / results.export_folder), results.signature)
+    names = {"inputs": {"x": normal(2, 1, 8, 8)}, "model": ForgeCNNGap()}
+    exec(code.text, names)
+    assert names["outputs"].shape == (2, 10)
 
 
 def test_several_results_give_one_joint_report():

@@ -1,6 +1,9 @@
 """Earlier output stays whole, and nothing stale is reused."""
 
 import resource
+import subprocess
+import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import pytest
 from support import cli, mlp, normal, snapshot
 
 import harness
+from harness.scratch import scratch_folder
 from harness.storage import OutputFolder
 
 
@@ -45,6 +49,19 @@ def test_runs_into_one_folder_take_turns():
         thread.join()
     assert len(snapshot("out")) == 2
     assert len(set(snapshot("out").values())) == 1
+
+
+def test_the_scratch_folder_of_a_killed_run_is_removed_and_that_of_a_live_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    Path("harness-mine").mkdir()
+    code = "import os, harness.scratch as s\nwith s.scratch_folder() as f: print(f, flush=True); os._exit(0)"
+    with scratch_folder() as live:
+        abandoned = Path(subprocess.check_output([sys.executable, "-c", code], text=True).strip())
+        assert abandoned.exists()
+        with scratch_folder():
+            assert (live.exists(), abandoned.exists()) == (True, False)
+    assert [path.name for path in tmp_path.iterdir()] == ["harness-mine"]
 
 
 def test_files_are_reused_only_while_all_that_they_depend_on_is_the_same():

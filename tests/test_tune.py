@@ -44,6 +44,10 @@ def test_a_tuned_file_keeps_every_promise_and_shows_in_compare():
             np.testing.assert_allclose(
                 run_onnx(file, rows[:count])[0], run_onnx(path, rows[:count])[0], atol=0.5
             )
+    page, names = Path("reports/net/tune.md").read_text(), {"inputs": {"x": rows}}
+    assert "**At batch 2 on 1 thread, ship model.tuned-b2-t1.onnx:" in page
+    exec(page.rpartition("```python")[2].removesuffix("```\n"), names)
+    assert names["outputs"][0].shape == (200, 5)
     results = harness.compare(path, batch="1,64", variants="ort-tuned", **QUICK)
     assert [timing.batch for timing in results.timings if timing.variant == "ort-tuned"] == [64]
     assert results.variant("ort-tuned").status == "ok"
@@ -70,6 +74,15 @@ def test_a_depthwise_layer_whose_bias_would_overflow_gets_a_file_that_passes():
     (tuned,) = harness.tune(net.save("net.onnx"), data=normal(99, 16, 8, 8), batch=8, **ONE_CELL).files
     assert "quantize to INT8" in passing(tuned)
     assert tuned.parity.passed
+
+
+def test_a_tuned_file_goes_once_a_layer_in_it_has_to_stay_in_float():
+    net, rows = Net(512).linear(512, 512, "a").relu().linear(512, 512, "b").save("net.onnx"), normal(400, 512)
+    (tuned,) = harness.tune(net, data=rows, batch=64, **ONE_CELL).files
+    harness.export(net, data=rows[:300], variants="ort-fp32")
+    assert Path("exports/net", tuned.file).exists()
+    harness.export(net, data=rows[:300], variants="ort-fp32", keep_float="a")
+    assert Path("exports/net", tuned.file).exists() == (tuned.reason is not None)  # FP32 can stay
 
 
 def test_where_nothing_passes_the_answer_is_fp32_with_the_reason():

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from harness import progress
+from harness.budget import Budget
 from harness.errors import VariantError
+from harness.exporting.exported import Exported
 from harness.exporting.making import build_job
-from harness.exporting.pipeline import Exported
 from harness.measure import machine
 from harness.measure.lanes import Cell, Contender
 from harness.records.explanation import Explanation
@@ -14,9 +15,8 @@ from harness.runtimes.base import FP32_FILE
 from harness.runtimes.registry import ORT_DYNAMIC, ORT_FP32
 
 BY_PREFERENCE = ("ort-int8-qdq", "ort-int8-static", ORT_DYNAMIC, ORT_FP32)
-SAMPLES = range(4, 256)
-CALIBRATION_SAMPLES = range(32, 4096)
-MACS_FOR_ACCURACY = 2 * 10**10  # for each trial
+SAMPLES = Budget(2 * 10**10, 4, 256)  # MACs, for each layer's trial
+CALIBRATION = Budget(16 * 10**10, 32, 4096)
 
 
 def explain_speed(exported: Exported, contender: Contender, cell: Cell) -> Explanation:
@@ -29,13 +29,10 @@ def explain_speed(exported: Exported, contender: Contender, cell: Cell) -> Expla
 
 
 def add_accuracy(exported: Exported, explanation: Explanation) -> Explanation:
-    job, inspection = exported.job, exported.manifest.inspection
-    affordable = MACS_FOR_ACCURACY // max(inspection.macs if inspection else job.facts.weight_bytes, 1)
+    job = exported.job
     given, fixed = build_job(job, exported.folder), job.signature.fixed_batch
-    calibration = given.calibration.first(
-        min(max(8 * affordable, CALIBRATION_SAMPLES.start), CALIBRATION_SAMPLES.stop)
-    )
-    samples = job.splits.validation.first(min(max(affordable, SAMPLES.start), SAMPLES.stop))
+    calibration = given.calibration.first(CALIBRATION.count(exported.macs))
+    samples = job.splits.validation.first(SAMPLES.count(exported.macs))
     feeds = [batch.feed for batch in samples.batches(fixed or max(1, len(samples) // 4), bool(fixed))]
     progress.step(f"Measuring each layer's quantization error on {len(samples)} validation samples")
     return job.worker.call(

@@ -11,10 +11,11 @@ from harness.graph.executed import FLOAT_KERNELS
 from harness.graph.files import save
 from harness.records.explanation import Fault, Finding
 from harness.rewrites.denormals import flush
+from harness.rewrites.four_bit_weights import PAST_THE_CACHE_BYTES
+from harness.wording import some
 
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 LAYOUT_CHANGES = ("Transpose", "ReorderInput", "ReorderOutput")
-PAST_THE_CACHE_BYTES = 2**21
 MEMORY_BOUND_MACS_PER_BYTE = 8
 OVERHEAD_SHARE = 0.15
 NAMES_SHOWN = 3
@@ -45,11 +46,6 @@ def _off_the_fast_kernel(node: NodeCost) -> str | None:
     )
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
 def speed_findings(profile: Profile, macs: Mapping[str, int], quantized: bool) -> Iterator[Finding]:
     """`macs` are those of each layer, for the whole batch."""
 
@@ -59,7 +55,7 @@ def speed_findings(profile: Profile, macs: Mapping[str, int], quantized: bool) -
                 list(dict.fromkeys(node.layer for node in nodes)),
                 sum(n.microseconds for n in nodes),
             )
-            text = message.format(layers=_some(layers), count=len(nodes))
+            text = message.format(layers=some(layers, NAMES_SHOWN), count=len(nodes))
             yield Finding(
                 fault=fault, layers=layers, cost_us=cost, share=cost / profile.microseconds, message=text
             )
@@ -110,7 +106,9 @@ def denormal_findings(
     if layers := flush(model):
         save(model, scratch / "flushed.onnx")
         cost = max(0, profile.microseconds - 1e6 * call_seconds(scratch / "flushed.onnx", feed, threads))
-        message = f"{_some(layers)} has denormal weights, on which many CPUs crawl. Tuning tries zeros."
+        message = (
+            f"{some(layers, NAMES_SHOWN)} has denormal weights, on which many CPUs crawl. Tuning tries zeros."
+        )
         yield Finding(
             fault="denormals", layers=layers, cost_us=cost, share=cost / profile.microseconds, message=message
         )

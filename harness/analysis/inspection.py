@@ -5,14 +5,14 @@ from functools import partial
 
 from harness.analysis.arithmetic import WARN_SHIFT, LayerTable, shift_stability
 from harness.arrays import Arrays
+from harness.budget import Budget
 from harness.data.samples import Split
 from harness.errors import InputError, VariantError
 from harness.job.job import Job
 from harness.parity.check import proving_batches
 from harness.records.model import Inspection
 
-WATCHED_SAMPLES, FEWEST_WATCHED = 2048, 32
-WATCHED_MACS = 10**11
+WATCHED = Budget(10**11, 32, 2048)  # MACs
 
 
 def _feeds(split: Split, size: int, full: bool) -> Iterator[Arrays]:
@@ -33,8 +33,7 @@ def inspect_job(job: Job, with_data: bool) -> Inspection:
     macs = sum(layer.macs for layer in table.layers)
     stability = None
     if with_data:
-        count = max(FEWEST_WATCHED, min(WATCHED_SAMPLES, WATCHED_MACS // max(macs, 1)))
-        split = (job.splits.train if len(job.splits.train) else job.splits.test).first(count)
+        split = (job.splits.train if len(job.splits.train) else job.splits.test).first(WATCHED.count(macs))
         size = proving_batches(job.signature, split, job.facts.weight_bytes)[0]
         feeds = partial(_feeds, split, size, bool(job.signature.fixed_batch))
         table = _table(job, feeds)
@@ -45,10 +44,8 @@ def inspect_job(job: Job, with_data: bool) -> Inspection:
                 table.warnings.append(f"a shift of one pixel changes {1 - stability:.0%} of the predictions")
     parameters = sum(layer.parameters for layer in table.layers)
     for layer in table.layers:
-        layer.parameter_share, layer.mac_share = (
-            layer.parameters / max(parameters, 1),
-            layer.macs / max(macs, 1),
-        )
+        layer.parameter_share = layer.parameters / max(parameters, 1)
+        layer.mac_share = layer.macs / max(macs, 1)
     return Inspection(
         model=job.model.label,
         input_shapes=job.signature.timed_shapes,

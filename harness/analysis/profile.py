@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,17 @@ import numpy as np
 import onnx
 
 from harness.arrays import Arrays
+from harness.budget import Budget
 from harness.graph import costs
 from harness.graph.executed import FLOAT_KERNELS, INTEGER_KERNELS, all_nodes, open_with_graph
 from harness.graph.names import layer_of
 from harness.measure import bench
 from harness.runtimes import Target, ort
+from harness.scratch import brief_folder
 from harness.sources.onnx_file import read_graph
 
 PROFILE_SECONDS = 0.05
-RUNS = range(5, 200)
+RUNS = Budget(PROFILE_SECONDS, 5, 200)
 FUSED_NODES = 3  # how far after a layer the value may lie that its kernel is named after
 LEAST_OWN_SHARE = 0.1
 DATA_INPUT_TYPES: dict[int, str] = {onnx.TensorProto.INT8: "int8", onnx.TensorProto.UINT8: "uint8"}
@@ -101,7 +102,7 @@ def one_node_model(node: onnx.NodeProto, feed: Arrays, weights: Arrays) -> bytes
 def _events(
     path: Path, feed: Arrays, threads: int, runs: int
 ) -> tuple[onnx.GraphProto, dict[str, list[dict]]]:
-    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+    with brief_folder() as folder:
         options = ort.session_options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session, graph = open_with_graph(path, options)
@@ -135,7 +136,7 @@ def profile_file(path: Path, fp32: Path, feed: Arrays, threads: int) -> Profile:
     seconds = call_seconds(path, feed, threads)
     nothing = {"x": np.zeros(1, np.float32)}
     idle = one_node_model(onnx.helper.make_node("Identity", ["x"], ["y"]), nothing, {})
-    runs = min(max(round(PROFILE_SECONDS / seconds), RUNS.start), RUNS.stop)
+    runs = RUNS.count(seconds)
     graph, events = _events(path, feed, threads, runs)
     layers, tensors = _Layers(read_graph(fp32).graph), {tensor.name: tensor for tensor in graph.initializer}
     nodes = []

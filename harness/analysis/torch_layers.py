@@ -14,7 +14,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.analysis.arithmetic import ActivationTally, LayerTable, border_warning
 from harness.arrays import Arrays
 from harness.records.model import Layer
-from harness.sources.modules import Network, shared_network, to_tensors
+from harness.sources.modules import shared_network
+from harness.sources.network import Network, to_tensors
 from harness.sources.source import ModuleSource
 
 MATRIX_PRODUCTS = {

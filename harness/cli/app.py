@@ -1,5 +1,7 @@
 """The commands and their arguments. Their options come from `harness.options`."""
 
+import atexit
+import gc
 import inspect
 import signal
 import sys
@@ -124,4 +126,5 @@ def _main(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # so that workers and staged files go too
+    atexit.register(gc.freeze)  # a last collection would only delay the exit
     app(prog_name="harness")

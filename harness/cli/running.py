@@ -1,6 +1,5 @@
 """Runs one command with progress on standard error, and turns its outcome into an exit status."""
 
-import importlib
 import logging
 import sys
 from collections.abc import Iterator
@@ -12,8 +11,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-import harness
 from harness.errors import HarnessError, InputError
+from harness.imports import resolve_for_good
 from harness.options import parse_options
 from harness.progress import log
 from harness.rendering.markup import printable
@@ -64,7 +63,7 @@ def run_command(name: str, arguments: list[str], options: dict[str, Any], as_jso
     try:
         parse_options(name, options)  # before anything slow is imported
         with _showing_progress():
-            result = getattr(harness, name)(*arguments, **options)
+            result = resolve_for_good(f"harness.commands.{name}:{name}")(*arguments, **options)
     except (HarnessError, OSError) as error:
         _complain(f"error: {error}")
         return BAD_INPUT if isinstance(error, InputError | OSError) else FAILED
@@ -75,7 +74,9 @@ def run_command(name: str, arguments: list[str], options: dict[str, Any], as_jso
         print(result.model_dump_json(indent=1, ensure_ascii=True))
     else:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-        importlib.import_module("harness.rendering.terminal").show(result)
+        from harness.rendering import terminal  # --help and usage errors should not wait for it
+
+        terminal.show(result)
     failures = getattr(result, "failures", []) if name != "report" else []
     for failure in failures:
         _complain(f"failed: {failure}")

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from harness.exporting.pipeline import Exported, bring_up_to_date
+from harness.exporting.exported import Exported
+from harness.exporting.pipeline import bring_up_to_date
 from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.manifest import Manifest

@@ -1,6 +1,5 @@
 """`sweep`."""
 
-import importlib
 import os
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -44,9 +43,9 @@ def sweep(plan: str | os.PathLike[str], **options: Any) -> Joint:
         store = Store(planned, parsed.exports / name, folder.path)
         answers = _run_here(store)
         if parsed.scheduler:
-            answers = importlib.import_module("harness.sweeping.cluster").run_on_cluster(
-                parsed.scheduler, store.left_for
-            )
+            from harness.sweeping.cluster import run_on_cluster  # Dask is optional
+
+            answers = run_on_cluster(parsed.scheduler, store.left_for)
         failures = list(store.unreadable.values())
         for entry, host, answer in answers:
             if answer.results:

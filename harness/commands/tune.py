@@ -1,6 +1,5 @@
 """`tune`."""
 
-import importlib
 from typing import Any
 
 from harness.commands.export import export_first
@@ -39,8 +38,8 @@ def tune_first(job: Job, options: Options, untuned_only: bool = False) -> Tuning
     if not (cells := [cell for cell in cells if not untuned_only or cell not in done]):
         return None
     # Imported late: a comparison that does not tune should not wait for the graph libraries.
-    tuning = importlib.import_module("harness.tuning.run").run_search(
-        exported, variant, cells, options.seconds
-    )
+    from harness.tuning.run import run_search
+
+    tuning = run_search(exported, variant, cells, options.seconds)
     write_tuning(tuning, job.reports)
     return tuning

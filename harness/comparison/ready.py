@@ -10,11 +10,12 @@ from harness import progress
 from harness.errors import InputError
 from harness.job.job import Job, open_job
 from harness.measure.lanes import Contender
-from harness.options import Options, flag, folder_name, nearest
+from harness.options import Options, flag, folder_name
 from harness.parity.check import Checker, proving_batches
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
 from harness.runtimes.registry import ORT_LOADER
+from harness.wording import nearest
 
 ONLY_FOR_EXPORTS = ("tune", "opset", "keep_float", "calibration_samples", "epochs")
 
@@ -59,8 +60,7 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
         job.rest()
         for contender in contenders if not job.has_data else ():
             if "lower" in (contender.result.precision, job.facts.precision):
-                contender.result.status = "unchecked"
-                contender.result.reason = "timed on random inputs; give --data to check it"
+                contender.result.leave_unchecked()
         progress.step(f"Checking parity on {len(job.splits.test):,} test samples")
         batches = proving_batches(job.signature, job.splits.test, job.facts.weight_bytes)
         Checker(contenders[0], job.splits.test, job.signature, job.options).check_all(contenders[1:], batches)
@@ -70,7 +70,7 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
 def _contender(job: Job, name: str, path: Path, index: int) -> Contender:
     place = path.expanduser().resolve()
     facts = job.worker.call("harness.sources.onnx_file:read_facts", place)
-    runnable = job.worker.call("harness.sources.onnx_file:runnable", place, job.scratch / f"{index}.onnx")
+    runnable = job.worker.call("harness.sources.onnx_versions:runnable", place, job.scratch / f"{index}.onnx")
     result = VariantResult(
         name=name, status="ok", precision=facts.precision, file=str(path), size_bytes=facts.weight_bytes
     )

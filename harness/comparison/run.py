@@ -8,7 +8,8 @@ from typing import Any
 from harness import progress
 from harness.data.read import is_path
 from harness.errors import InputError
-from harness.exporting.pipeline import Exported, failures
+from harness.exporting.exported import Exported
+from harness.exporting.selection import failures
 from harness.job.job import Job
 from harness.measure import machine, schedule, verdict
 from harness.measure.lanes import Cell, Contender, Lane
@@ -71,7 +72,7 @@ def run_comparison(
         checker = Checker(contenders[0], job.splits.test, job.signature, options)
 
         def recheck(lanes: list[Lane], threads: int) -> None:
-            checker.recheck(lanes, list(feeds))
+            checker.recheck(lanes, list(feeds), threads)
 
         progress.step(f"Timing {len({c.result.name for c in contenders})} variants for {seconds:g} s")
         share = SERVING_SHARE if options.serving else 0

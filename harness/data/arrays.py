@@ -2,11 +2,8 @@
 
 import itertools
 import math
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,32 +16,14 @@ from harness.data.labels import label_by_value
 from harness.data.needs import Needs
 from harness.data.pixels import Scaling, pipelines, visible
 from harness.data.samples import Samples, digest
-from harness.errors import InputError, describe
-from harness.options import nearest
+from harness.errors import InputError
 from harness.sources.facts import InputSpec
+from harness.wording import nearest
 
 LABEL_NAMES = ("labels", "label")
 CHANNEL_COUNTS = (1, 3, 4)
 SCAN_BYTES = 2**22
 MOST_READINGS = 8
-
-
-class ArrayFile:
-    """A .npy file that is mapped only while rows are read, so memory stays flat."""
-
-    def __init__(self, path: Path, shown_as: str) -> None:
-        self.path = path
-        try:
-            mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-            self.shape, self.dtype = mapped.shape, mapped.dtype
-        except (ValueError, EOFError, AttributeError) as error:
-            raise InputError(f"{shown_as} is cut off, or not a plain array: {describe(error, 120)}") from None
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-    def __getitem__(self, rows: Any) -> Array:
-        return np.array(np.load(self.path, mmap_mode="r")[rows])
 
 
 @dataclass(frozen=True)
@@ -117,20 +96,6 @@ class PictureArray(PictureSamples):
         if pixels.dtype.itemsize == 2 and pixels.shape[2] > 1:  # Pillow has no 16-bit colour
             pixels = (pixels / 257).round().astype(np.uint8)
         return visible(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-
-
-def open_array_file(path: Path, scratch: Path) -> dict[str, Any]:
-    if path.suffix.lower() == ".npy":
-        return {"": ArrayFile(path, str(path))}
-    folder = scratch / digest(str(path.resolve()).encode()).hex()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            limits.refuse_past(limits.ARRAY_BYTES, sum(m.file_size for m in members), f"{path}, unpacked,")
-            names = {m.filename.removesuffix(".npy"): Path(archive.extract(m, folder)) for m in members}
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError(f"{path} is cut off, damaged or not a .npz file") from None
-    return {name: ArrayFile(file, f"{name} in {path}") for name, file in names.items()}
 
 
 def read_arrays(

@@ -1,10 +1,11 @@
 """Image files, decoded as they are needed."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,7 @@ from harness import limits, progress
 from harness.arrays import Array, Arrays
 from harness.data.labels import label_by_name
 from harness.data.needs import Needs
-from harness.data.pixels import Pipeline, open_picture, pipelines
+from harness.data.pixels import Pipeline, Transform, open_picture, pipelines
 from harness.data.samples import Samples, digest
 from harness.errors import InputError
 
@@ -21,6 +22,14 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".
 SUFFIXES |= {".ppm", ".pgm", ".pbm"}
 SYSTEM_NAMES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
 DECODED_AT_ONCE = 256
+THREADS = min(8, os.cpu_count() or 1)
+
+
+def _in_threads(work: Callable[[int], Any], rows: Any) -> list[Any]:
+    """A run of rows to each thread: one task a row would cost more than a small image does."""
+    with ThreadPoolExecutor(THREADS) as threads:
+        runs = threads.map(lambda run: list(map(work, run)), np.array_split(rows, min(THREADS, len(rows))))
+        return [result for run in runs for result in run]
 
 
 @dataclass(kw_only=True)
@@ -32,7 +41,8 @@ class PictureSamples(Samples):
         raise NotImplementedError
 
     def read(self, rows: Array) -> Arrays:
-        prepared = [self.pipeline(self.picture(row)) for row in rows]
+        apply = map if isinstance(self.pipeline, Transform) else _in_threads  # a user's may keep state
+        prepared = list(apply(lambda row: self.pipeline(self.picture(row)), rows))
         if len({each.shape for each in prepared}) > 1:
             raise InputError(
                 f"{self.source}: the preprocessing gives images of several sizes; it must give one"
@@ -41,23 +51,28 @@ class PictureSamples(Samples):
 
     def identities(self) -> list[bytes]:
         found: list[bytes] = []
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-            for start in range(0, len(self), DECODED_AT_ONCE):
-                progress.tick(f"Reading images: {start} of {len(self)}")
-                rows = range(start, min(start + DECODED_AT_ONCE, len(self)))
-                found += threads.map(lambda row: digest(self.picture(row).tobytes()), rows)
+        for start in range(0, len(self), DECODED_AT_ONCE):
+            progress.tick(f"Reading images: {start} of {len(self)}")
+            rows = range(start, min(start + DECODED_AT_ONCE, len(self)))
+            found += _in_threads(lambda row: digest(self.picture(row).tobytes()), rows)
         return found
 
 
 @dataclass(kw_only=True)
 class ImageFiles(PictureSamples):
     files: list[str]
+    only_size: tuple[int, int] | None = None  # where the first picture set the model's input
 
     def __len__(self) -> int:
         return len(self.files)
 
     def picture(self, row: int) -> Image.Image:
-        return open_picture(Path(self.files[row]))
+        picture = open_picture(Path(self.files[row]))
+        if self.only_size not in (None, (picture.height, picture.width)):
+            raise InputError(
+                f"{self.files[0]} and {self.files[row]} differ in size; give --input-shape 3,HEIGHT,WIDTH"
+            )
+        return picture
 
     def place(self, row: int) -> str:
         return self.files[row]
@@ -83,16 +98,18 @@ def _raise(error: OSError) -> None:
 def read_files(files: Sequence[Path], source: str, needs: Needs) -> list[ImageFiles]:
     limits.refuse_past(limits.SAMPLES, len(files), source, "images")
 
+    only_size = None
+
     def own_size() -> tuple[int, int]:
-        width, height = open_picture(files[0]).size
-        if other := next((file for file in files if open_picture(file).size != (width, height)), None):
-            raise InputError(f"{files[0]} and {other} differ in size; give --input-shape 3,HEIGHT,WIDTH")
-        return height, width
+        nonlocal only_size
+        only_size = only_size or open_picture(files[0]).size[::-1]
+        return only_size
 
     return [
         ImageFiles(
             source=source,
             files=list(map(str, files)),
+            only_size=only_size,
             input_name=needs.only_input("an image").name,
             pipeline=pipeline,
             preprocessing=pipeline.described(),

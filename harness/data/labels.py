@@ -9,7 +9,7 @@ from harness.arrays import Array
 from harness.data.needs import Needs
 from harness.data.samples import Samples
 from harness.errors import InputError
-from harness.options import nearest
+from harness.wording import nearest
 
 IGNORED = (-100, -1, 255)  # the usual marks of an unlabelled token or pixel
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from harness import limits
 from harness.arrays import Array
-from harness.data.arrays import ArrayFile
+from harness.data.array_files import ArrayFile
 from harness.data.needs import Needs
 from harness.errors import InputError
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.options import ANY_NAME, Options, nearest
+from harness.options import ANY_NAME, Options
 from harness.sources.facts import Facts, InputSpec
 from harness.sources.resolve import hub_place
+from harness.wording import nearest
 
 
 @dataclass

@@ -29,7 +29,8 @@ def open_picture(path: Path) -> Image.Image:
     try:
         with Image.open(path) as stored:
             limits.refuse_past(limits.IMAGE_PIXELS, stored.width * stored.height, str(path), "pixels")
-            return visible(ImageOps.exif_transpose(stored))
+            ImageOps.exif_transpose(stored, in_place=True)
+            return visible(stored)
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds

@@ -7,7 +7,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -24,17 +23,6 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 INDEX_HEADINGS = ("", "unnamed: 0")
 
 Row = tuple[int, list[str]]  # its line number, and its cells
-
-
-def read_text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, row {line}: not UTF-8 text; save the file as UTF-8") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text; save the file as UTF-8")
-    return text
 
 
 def split_rows(text: str, separator: str, source: str) -> Iterator[Row]:

@@ -12,9 +12,10 @@ from harness.data.arrays import LABEL_NAMES
 from harness.data.labels import label_by_name, label_by_value
 from harness.data.needs import Needs
 from harness.data.samples import Samples, digest
-from harness.data.tables import ROWS_SNIFFED, read_text, split_rows
+from harness.data.tables import ROWS_SNIFFED, split_rows
 from harness.errors import InputError
 from harness.sources.processors import tokenizer
+from harness.storage import read_text
 
 TEXT_HEADINGS = ("text", "sentence")
 TABLE_SUFFIXES = (".csv", ".tsv")

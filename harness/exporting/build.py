@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from harness.arrays import Arrays
+from harness.budget import Budget
 from harness.data.samples import Split
 from harness.records.model import Signature
 from harness.records.variants import Kernels
 from harness.sources.source import ModuleSource
 
-CALIBRATION_BATCH_BYTES = 2**21
-LARGEST_CALIBRATION_BATCH = 256
+CALIBRATION_BATCH = Budget(2**21, 1, 256)  # bytes
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,10 @@ class BuildJob:
 
     def calibration_feeds(self) -> Iterator[Arrays]:
         fixed = self.signature.fixed_batch
-        size = CALIBRATION_BATCH_BYTES // self.calibration.sample_bytes
+        size = CALIBRATION_BATCH.count(self.calibration.sample_bytes)
         if self.signature.other_shapes:  # samples may be padded to the longest in a batch
             size = min(size, 8)
-        for batch in self.calibration.batches(
-            fixed or max(1, min(size, LARGEST_CALIBRATION_BATCH)), bool(fixed)
-        ):
+        for batch in self.calibration.batches(fixed or size, bool(fixed)):
             yield batch.feed
 
 

@@ -1,12 +1,12 @@
 """Runs the builders, two at a time where they are independent."""
 
-import shutil
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
 from harness import progress
-from harness.errors import InputError, Unavailable, VariantError
+from harness.budget import Budget
+from harness.errors import Unavailable, VariantError
 from harness.exporting import files
 from harness.exporting.build import BuildJob
 from harness.job.job import Job
@@ -14,23 +14,20 @@ from harness.measure import machine
 from harness.records.variants import VariantResult
 from harness.runtimes.base import FP32_FILE, Variant
 from harness.runtimes.registry import ORT_FP32
+from harness.storage import refuse_full_disk
 from harness.worker.process import Worker
 
-MOST_CALIBRATION_SAMPLES, FEWEST_CALIBRATION_SAMPLES = 16_384, 256
-CALIBRATION_INPUT_BYTES = 2**27
-CALIBRATION_WEIGHT_BYTES = 2**35  # weights times samples
+CALIBRATION_INPUTS = Budget(2**27, 256, 16_384)  # bytes
+CALIBRATION_WEIGHTS = Budget(2**35, 256, 16_384)  # bytes of weights times samples
 COPIES_WHILE_BUILDING = 12
-NEARLY_FULL_BYTES = 2**20
 
 
 def calibration_count(job: Job) -> int:
     """All the training rows, unless the samples or the model are large."""
-    affordable = min(
-        CALIBRATION_INPUT_BYTES // job.splits.test.sample_bytes,
-        CALIBRATION_WEIGHT_BYTES // max(job.facts.weight_bytes, 1),
+    return job.options.calibration_samples or min(
+        CALIBRATION_INPUTS.count(job.splits.test.sample_bytes),
+        CALIBRATION_WEIGHTS.count(job.facts.weight_bytes),
     )
-    default = max(FEWEST_CALIBRATION_SAMPLES, min(affordable, MOST_CALIBRATION_SAMPLES))
-    return job.options.calibration_samples or default
 
 
 def build_job(job: Job, folder: Path) -> BuildJob:
@@ -67,9 +64,11 @@ class Maker:
                 self._finish(variant, worker)
 
     def _start(self, variant: Variant, worker: Worker) -> bool:
-        assert variant.builder and variant.file
+        assert variant.file
         if not variant.needs_module and variant.name != ORT_FP32 and not self.given.fp32.exists():
             self._fail(variant, VariantError(f"it needs {FP32_FILE}, which could not be made"))
+            return False
+        if not variant.builder:  # it runs the FP32 file
             return False
         progress.step(f"Making {variant.file}")
         worker.submit(variant.builder, self.given, self.folder / variant.file)
@@ -80,9 +79,7 @@ class Maker:
         try:
             built = worker.result()
         except VariantError as error:
-            for place in (self.folder, self.job.scratch):  # native code reports this in its own words
-                if shutil.disk_usage(place).free < NEARLY_FULL_BYTES:
-                    raise InputError(f"no space left on the disk that holds {place}") from None
+            refuse_full_disk(self.folder, self.job.scratch)
             for leftover in (path, *files.possible_side_files(path)):
                 leftover.unlink(missing_ok=True)
             self._fail(variant, error)

@@ -1,5 +1,6 @@
 """The plain INT8 recipes, made by onnxruntime's own quantizer."""
 
+import contextlib
 import functools
 import shutil
 import tempfile
@@ -20,7 +21,8 @@ from harness.graph.files import save
 from harness.graph.names import nodes_in_layers
 from harness.graph.shield import shield_float_layers
 from harness.parity.tally import MASK_VALUE
-from harness.sources import onnx_file
+from harness.sources import onnx_file, onnx_versions
+from harness.storage import refuse_full_disk
 
 # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights keep those sums from saturating.
 WEIGHTS = {"weight_type": quantization.QuantType.QInt8, "per_channel": True, "reduce_range": True}
@@ -30,12 +32,8 @@ MATRIX_OPERATORS = ["MatMul", "Gemm", "LSTM", "Attention"]
 
 class Feeds(quantization.CalibrationDataReader):
     def __init__(self, job: BuildJob, inputs: list[str]) -> None:
-        self.feeds, self.inputs, self.total, self.seen = (
-            job.calibration_feeds(),
-            inputs,
-            len(job.calibration),
-            0,
-        )
+        self.feeds, self.inputs = job.calibration_feeds(), inputs
+        self.seen, self.total = 0, len(job.calibration)
 
     def get_next(self) -> Arrays | None:
         progress.tick(f"Calibrating: {min(self.seen, self.total)} of {self.total} samples")
@@ -45,7 +43,9 @@ class Feeds(quantization.CalibrationDataReader):
 
 
 def _is_large(path: Path) -> bool:
-    return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*")) > onnx_file.ONE_FILE_BYTES
+    return (
+        sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*")) > onnx_versions.ONE_FILE_BYTES
+    )
 
 
 @functools.cache
@@ -57,16 +57,18 @@ def preprocess(fp32: Path, scratch: Path) -> tuple[Path, list[str]]:
         shutil.copy(file, path.parent)
     for skipped in ([], ["symbolic_shape"], ["symbolic_shape", "optimization"]):
         try:
-            quantization.quant_pre_process(
-                plain,
-                path,
-                save_as_external_data=large,
-                all_tensors_to_one_file=True,
-                **{f"skip_{step}": True for step in skipped},
-            )
+            with contextlib.chdir(path.parent):  # where inference fails, it saves the whole model there
+                quantization.quant_pre_process(
+                    plain,
+                    path,
+                    save_as_external_data=large,
+                    all_tensors_to_one_file=True,
+                    **{f"skip_{step}": True for step in skipped},
+                )
         except OSError:
             raise
         except Exception:  # shape inference gives up with any kind of error
+            refuse_full_disk(scratch)
             continue
         return path, skipped
     return plain, ["symbolic_shape", "optimization", "onnx_shape"]

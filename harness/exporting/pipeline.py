@@ -1,90 +1,33 @@
 """Brings the export folder up to date: reuse what is still true, make and check the rest, then publish."""
 
-import contextlib
 import shutil
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-
-import cloudpickle
-import numpy as np
 
 from harness import progress
 from harness.analysis.inspection import inspect_job
-from harness.data.samples import digest
 from harness.errors import InputError
-from harness.exporting import files
-from harness.exporting.making import Maker, calibration_count
+from harness.exporting import files, reuse
+from harness.exporting.exported import Exported
+from harness.exporting.making import Maker
+from harness.exporting.selection import (
+    baseline_name,
+    default_variants,
+    failures,
+    obstacle,
+)
 from harness.job.job import Job
 from harness.job.settings import to_settings
 from harness.measure import machine
 from harness.measure.lanes import Contender
 from harness.parity.check import Checker, proving_batches
-from harness.records.manifest import Hashes, Manifest
-from harness.records.training import Training
+from harness.records.manifest import Manifest
+from harness.records.model import Inspection
 from harness.records.variants import VariantResult
-from harness.runtimes import registry
-from harness.runtimes.base import FP32_FILE, Target, Variant
-from harness.runtimes.registry import EAGER, ORT_DYNAMIC, ORT_FP32, find_variant
-from harness.storage import link_or_copy, value_hash
+from harness.runtimes.base import Target, Variant
+from harness.runtimes.registry import ORT_FP32, find_variant
+from harness.storage import link_or_copy
 from harness.training.checkpoints import needs_checkpoint, score_checkpoint, use_checkpoint
-
-MOSTLY_MATRIX_PRODUCTS = 0.5
-FILE_LIBRARIES = ("harness", "torch", "onnx", "onnxscript", "onnxruntime")
-
-
-@dataclass
-class Exported:
-    job: Job
-    manifest: Manifest
-    shown: list[VariantResult]  # the variants that were asked for, the baseline first
-    folder: Path
-    training: Training | None = None  # where the checkpoint is another than before
-
-    def contender(self, result: VariantResult) -> Contender:
-        variant = find_variant(result.name)
-        file = result.file or (
-            variant.file and next(v.file for v in self.manifest.variants if v.name == ORT_FP32)
-        )
-        folder = self.job.scratch if result.status == "unchecked" and result.file else self.folder
-        target = Target(
-            folder / file if file else None, self.job.model.module if variant.needs_module else None
-        )
-        return Contender(result, variant.loader, target, result.size_bytes or self.job.facts.weight_bytes)
-
-    def contenders(self) -> list[Contender]:
-        return [self.contender(result) for result in self.shown if result.runs]
-
-    def store(self, changed: Iterable[VariantResult] = (), new_files: Iterable[Path] = ()) -> None:
-        """Publish changes to the manifest: variants that were added, or rejected after all."""
-        before = files.owned(self.manifest.variants)
-        updates = {result.key: result.model_copy(deep=True) for result in changed}
-        self.manifest.variants = list(({v.key: v for v in self.manifest.variants} | updates).values())
-        with self.job.exports.staging() as staging:
-            for path in new_files:
-                link_or_copy(path, staging / path.name)
-            for result in changed:
-                for name in files.owned([result]):
-                    if not (staging / name).exists():
-                        link_or_copy(self.folder / name, staging / name)
-                files.rename(updates[result.key], staging, result.status == "ok")
-                result.file = updates[result.key].file
-            self.manifest.write(staging)
-            self.job.exports.publish(set(before) - set(files.owned(self.manifest.variants)))
-
-
-def baseline_name(job: Job) -> str:
-    return ORT_FP32 if job.model.onnx else EAGER
-
-
-def failures(variants: Iterable[VariantResult], named: Iterable[str] | None) -> list[str]:
-    """A default lower-precision variant that fails is a finding, and not a failure of the run."""
-    return [
-        f"{variant.key} {'was rejected' if variant.status == 'rejected' else 'failed'}: {variant.reason}"
-        for variant in variants
-        if variant.status in ("rejected", "failed")
-        and (variant.precision == "fp32" or variant.name in (named or ()))
-    ]
 
 
 def bring_up_to_date(
@@ -115,7 +58,7 @@ class _Update:
             model=job.model.label,
             settings=to_settings(job.model, job.options),
             checkpoint=job.checkpoint,
-            hashes=self._hashes(),
+            hashes=reuse.hashes(job),
             sample_outputs=job.sample_outputs(),
             opset=job.options.opset,
             versions=machine.versions(),
@@ -124,43 +67,15 @@ class _Update:
             folder=job.options.exports / job.model.name,
         )
 
-    def _hashes(self) -> Hashes:
-        job, options, versions = self.job, self.job.options, machine.versions()
-        tensors = [tensor.model_dump() for tensor in job.signature.inputs]
-        libraries = [versions.get(name) for name in FILE_LIBRARIES]
-        model = value_hash(job.facts.fingerprint, tensors, options.opset, libraries)
-        rules = (options.atol, options.min_sqnr, options.max_drop, job.signature.output_kinds)
-        metric = options.metric and digest(cloudpickle.dumps(options.metric)).hex()
-        return Hashes(
-            source=job.facts.fingerprint,
-            model=model,
-            calibration=value_hash(
-                job.splits.train.first(calibration_count(job)).hash, options.keep_float, versions
-            ),
-            check=value_hash(job.splits.test.hash, rules, metric, machine.processor()[0], versions),
-        )
-
-    def _same(self, part: str) -> bool:
-        old, new = self.old.sample_outputs, self.manifest.sample_outputs
-        return (
-            self.old.hashes is not None
-            and all(getattr(self.old.hashes, p) == getattr(self.manifest.hashes, p) for p in ("model", part))
-            and len(old) == len(new)
-            and np.allclose(old, new, rtol=0, atol=1e-5 * np.abs(new).max(initial=0))
-        )
-
     def run(self, asked: list[Variant], timing: bool, only_onnx: bool) -> Exported:
         job, manifest = self.job, self.manifest
-        self._reuse()
-        same_data = self._same("check") and self._same("calibration")
-        manifest.inspection = self.old.inspection
-        if not same_data or self.old.signature != job.signature:
-            manifest.inspection = None
-            with contextlib.suppress(InputError):  # the report can do without its layer table
-                manifest.inspection = inspect_job(job, with_data=False)
-        shown = self._shown(asked, timing, only_onnx)
-        wanted = shown + [find_variant(ORT_FP32)] * any(not variant.needs_module for variant in shown)
-        self._make([v for v in dict.fromkeys(wanted) if v.name not in self.results], timing)
+        self._carry_over()
+        manifest.inspection = self._inspection()
+        if not asked:
+            tuned = [find_variant(result.name) for result in self.results.values() if result.batch]
+            asked = default_variants(manifest.inspection, timing, only_onnx) + tuned
+        shown = list(dict.fromkeys([find_variant(baseline_name(job)), *asked]))
+        self._make(shown + [find_variant(ORT_FP32)] * any(not v.needs_module for v in shown), timing)
         job.rest()
         manifest.variants = list(self.results.values())
         exported = Exported(job, manifest, [], self.staging)
@@ -174,79 +89,42 @@ class _Update:
         self._publish(exported)
         return exported
 
-    def _reuse(self) -> None:
-        for result in self.old.variants if self._same("model") else ():
-            calibrated = result.precision == "lower" and result.batch is None
-            if not result.runs or result.name not in registry.variant_names() or result.parity is None:
-                continue
-            if (calibrated or not self.job.has_data) and not self._same("calibration"):
-                continue
-            if files.is_intact(result, self.job.exports.path):
-                result = self.results[result.key] = result.model_copy(deep=True)
-                result.parity = result.parity if self._same("check") else None
-                for name in files.owned([result]):
-                    link_or_copy(self.job.exports.path / name, self.staging / name)
-                files.rename(result, self.staging, shippable=True)
+    def _carry_over(self) -> None:
+        folder = self.job.exports.path
+        for result in reuse.reusable(self.job, self.old, self.manifest, folder):
+            self.results[result.key] = result
+            for name in files.owned([result]):
+                link_or_copy(folder / name, self.staging / name)
+            files.rename(result, self.staging, shippable=True)
 
-    def _shown(self, asked: list[Variant], timing: bool, only_onnx: bool) -> list[Variant]:
-        if not asked:
-            asked = [variant for variant in registry.BY_DEFAULT if timing or variant.file]
-            asked = [variant for variant in asked if not (only_onnx and variant.needs_module)]
-            inspection = self.manifest.inspection
-            if inspection and inspection.matrix_mac_share > MOSTLY_MATRIX_PRODUCTS:
-                asked.append(find_variant(ORT_DYNAMIC))
-            asked += [find_variant(r.name) for r in self.results.values() if r.batch is not None]
-        return list(dict.fromkeys([find_variant(baseline_name(self.job)), *asked]))
+    def _inspection(self) -> Inspection | None:
+        if reuse.unchanged(self.old, self.manifest, "model") and self.old.signature == self.job.signature:
+            return self.old.inspection
+        try:
+            return inspect_job(self.job, with_data=False)
+        except InputError:  # the report can do without its layer table
+            return None
 
-    def _obstacle(self, variant: Variant, timing: bool) -> str | None:
-        job = self.job
-        if variant.needs_module and job.model.onnx:
-            return "an ONNX file has no PyTorch module to run"
-        if variant.name in registry.TUNED.values():
-            return (
-                registry.missing_package(variant)
-                or "nothing has been tuned for this model; run harness tune first"
-            )
-        if variant.precision == "lower" and variant.builder and not len(job.splits.train):
-            if job.has_data and variant.name != ORT_DYNAMIC:
-                return "it needs --data to calibrate on"
-            if not job.has_data and not timing:
-                return "it needs --data to be checked"
-        return registry.missing_package(variant)
-
-    def _make(self, variants: list[Variant], timing: bool) -> None:
-        to_build = []
-        for variant in variants:
-            if variant.name in registry.TUNED.values() and any(
-                r.name == variant.name for r in self.results.values()
-            ):
-                continue
-            reason = self._obstacle(variant, timing)
+    def _make(self, wanted: list[Variant], timing: bool) -> None:
+        present = {result.name for result in self.results.values()}
+        missing = [variant for variant in dict.fromkeys(wanted) if variant.name not in present]
+        for variant in missing:
+            reason = obstacle(self.job, variant, timing)
             self.results[variant.name] = VariantResult(
                 name=variant.name,
                 status="skipped" if reason else "ok",
                 reason=reason,
                 precision=variant.precision,
             )
-            to_build += [variant] if variant.builder and not reason else []
-        if to_build:
-            Maker(self.job, self.staging, self.results).make(to_build)
-        for variant in variants:
-            result = self.results.get(variant.name)
-            if (
-                result
-                and result.runs
-                and variant.file == FP32_FILE
-                and not (self.staging / FP32_FILE).exists()
-            ):
-                result.status, result.reason = "failed", f"it needs {FP32_FILE}, which could not be made"
+        if to_make := [variant for variant in missing if variant.file and self.results[variant.name].runs]:
+            Maker(self.job, self.staging, self.results).make(to_make)
 
     def _check(self, exported: Exported) -> None:
         job, baseline = self.job, self.results[baseline_name(self.job)]
         pending = [result for result in self.results.values() if result.runs and result.parity is None]
         for result in pending:
             if result.precision == "lower" and not job.has_data:
-                result.status, result.reason = "unchecked", "timed on random inputs; give --data to check it"
+                result.leave_unchecked()
                 for name in files.owned([result]):
                     shutil.move(self.staging / name, job.scratch / name)
         if pending:
@@ -264,7 +142,8 @@ class _Update:
 
     def _publish(self, exported: Exported) -> None:
         job, manifest = self.job, self.manifest
-        if not job.has_data and self._same("model") and self.old.data and not self.old.data.random:
+        had_data = self.old.data and not self.old.data.random
+        if had_data and not job.has_data and reuse.unchanged(self.old, manifest, "model"):
             # A run with no data must not replace files that were checked on real data.
             exported.folder = Path(shutil.move(self.staging, job.scratch / "export"))
             return

@@ -1,6 +1,5 @@
 """PyTorch's static INT8: in eager mode for a model with stubs, and in graph mode for any other."""
 
-import dataclasses
 import importlib
 from collections import Counter
 from pathlib import Path
@@ -11,10 +10,12 @@ from torch import nn
 
 from harness.errors import Unavailable, VariantError, describe
 from harness.exporting.build import BuildJob, Built
+from harness.exporting.torch_int8_parts import observe_parts
 from harness.exporting.torchscript import save_frozen
 from harness.records.variants import Kernels
 from harness.runtimes.torch_int8 import ENGINE, use_engine
-from harness.sources.modules import Flat, Network, load_network, to_tensors
+from harness.sources.modules import load_network
+from harness.sources.network import Flat, Network, to_tensors
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -66,28 +67,34 @@ def _with_stubs(network: Network, job: BuildJob) -> Network:
     return network
 
 
-def _by_graph(network: Network, job: BuildJob) -> Network:
-    graph_mode = importlib.import_module("torch.ao.quantization.quantize_fx")
-    names = list(job.example)
-    entry = _with_arity(Flat(network, names), len(names))
+def _by_graph(network: Network, job: BuildJob) -> tuple[Network, str]:
     mapping = _quantization().get_default_qconfig_mapping(ENGINE)
+    from torch.ao.quantization import quantize_fx
+
+    def observe(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
+        return quantize_fx.prepare_fx(_with_arity(module, len(inputs)), mapping, inputs)
+
+    example = to_tensors(job.example)
     try:
-        observed = graph_mode.prepare_fx(entry, mapping, tuple(to_tensors(job.example).values()))
+        whole = observe(Flat(network, list(example)), tuple(example.values()))
     except Exception as error:
-        raise VariantError(
-            f"PyTorch's graph-mode quantizer cannot trace it: {describe(error, 200)}"
-        ) from None
-    traced = Network(observed, [], [], 0)
-    _calibrate(traced, job)
-    return dataclasses.replace(traced, module=graph_mode.convert_fx(observed))
+        if not (parts := observe_parts(network, example, observe)):
+            cause = describe(error, 200)
+            raise VariantError(f"PyTorch's graph-mode quantizer cannot trace it: {cause}") from None
+        _calibrate(network, job)
+        for part in parts:
+            part.graph_module = quantize_fx.convert_fx(part.graph_module)  # type: ignore[arg-type]
+        return network, f"graph, in {len(parts)} parts"
+    _calibrate(Network(whole), job)
+    return Network(quantize_fx.convert_fx(whole)), "graph"
 
 
-def _with_arity(flat: Flat, count: int) -> nn.Module:
+def _with_arity(module: nn.Module, count: int) -> nn.Module:
     """torch.fx cannot trace *args, so this gives `forward` a parameter for each input."""
     graph = torch.fx.Graph()
     inputs = tuple(graph.placeholder(f"input_{index}") for index in range(count))
     graph.output(graph.call_module("flat", inputs))
-    return torch.fx.GraphModule({"flat": flat}, graph).eval()
+    return torch.fx.GraphModule({"flat": module}, graph).eval()
 
 
 def convert(job: BuildJob) -> tuple[Network, str]:
@@ -98,7 +105,7 @@ def convert(job: BuildJob) -> tuple[Network, str]:
     network = load_network(job.module)
     if any(isinstance(module, _quantization().QuantStub) for module in network.module.modules()):
         return _with_stubs(network, job), "eager, with stubs"
-    return _by_graph(network, job), "graph"
+    return _by_graph(network, job)
 
 
 def count_kernels(model: nn.Module) -> Kernels:

@@ -10,7 +10,8 @@ from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from harness.errors import Unavailable
 from harness.exporting.build import BuildJob, Built
 from harness.runtimes.torch_compile import require_compiler
-from harness.sources.modules import Flat, load_network, to_tensors
+from harness.sources.modules import load_network
+from harness.sources.network import Flat, to_tensors
 
 
 def build(job: BuildJob, path: Path) -> Built:

@@ -15,8 +15,9 @@ from harness.exporting.torchscript import compile_network
 from harness.graph.files import save
 from harness.graph.names import name_after_layers
 from harness.runtimes import ort
-from harness.sources import onnx_file
-from harness.sources.modules import Flat, Network, shared_network, to_tensors
+from harness.sources import onnx_versions
+from harness.sources.modules import shared_network
+from harness.sources.network import Flat, Network, to_tensors
 
 
 def _names(job: BuildJob) -> dict[str, Any]:
@@ -87,7 +88,7 @@ def _prove_sizes(path: Path, job: BuildJob) -> None:
 
 def export(job: BuildJob, path: Path) -> Built:
     assert job.module is not None
-    if job.opset > (newest := onnx_file.newest_opset()):
+    if job.opset > (newest := onnx_versions.newest_opset()):
         raise InputError(f"--opset {job.opset} is too new: this onnxruntime takes up to {newest}")
     network = shared_network(job.module)
     exporters = {"torch.export": _by_torch_export, "torchscript": _by_torchscript}

@@ -9,7 +9,8 @@ import torch
 
 from harness.errors import Unavailable, VariantError, describe
 from harness.exporting.build import BuildJob, Built
-from harness.sources.modules import Flat, Network, shared_network, to_tensors
+from harness.sources.modules import shared_network
+from harness.sources.network import Flat, Network, to_tensors
 
 READS_A_VALUE = ("aten.item", "aten._local_scalar_dense", "aten.is_nonzero", "cond", "while_loop")
 

@@ -1,6 +1,5 @@
 """The graph that onnxruntime really runs. It suits this CPU alone, so it is read and never shipped."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ import onnxruntime
 
 from harness.records.variants import Kernels
 from harness.runtimes import ort
+from harness.scratch import brief_folder
 
 INTEGER_KERNELS = {
     "QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "ConvInteger",
@@ -24,7 +24,7 @@ FLOAT_KERNELS = {
 def open_with_graph(
     model: Path, options: onnxruntime.SessionOptions
 ) -> tuple[onnxruntime.InferenceSession, onnx.GraphProto]:
-    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+    with brief_folder() as folder:
         options.optimized_model_filepath = str(Path(folder, "executed.onnx"))
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         session = ort.open_session(model, options)

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from harness.sources.onnx_file import IR_WITHOUT_NEW_TYPES, ONE_FILE_BYTES
+from harness.sources.onnx_versions import IR_WITHOUT_NEW_TYPES, ONE_FILE_BYTES
 
 
 def save(model: ir.Model, path: Path, side_file: bool = False) -> None:

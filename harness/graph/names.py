@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from harness.errors import InputError
-from harness.options import nearest
+from harness.wording import nearest
 
 
 def layer_of(node_name: str) -> str:

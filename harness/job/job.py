@@ -1,7 +1,6 @@
 """A model, its data and its signature, ready for any command."""
 
 import pkgutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,22 +18,24 @@ from harness.data.read import IN_MEMORY, readings
 from harness.data.samples import Samples, Split, resized
 from harness.data.splits import Splits, make_splits
 from harness.errors import InputError, VariantError
-from harness.job.probe import Probe, check_labels
+from harness.imports import without_collecting
+from harness.job.probe import Probe
 from harness.job.settings import recall
+from harness.measure import machine
 from harness.options import Options
 from harness.records.manifest import Manifest
 from harness.records.model import Signature
 from harness.runtimes.base import Target
 from harness.runtimes.registry import ORT_LOADER
+from harness.scratch import scratch_folder
+from harness.sources import processors
 from harness.sources.facts import Facts, InputSpec, Model
-from harness.sources.resolve import resolve
+from harness.sources.resolve import HUB_PREFIX, resolve
 from harness.storage import OutputFolder
-from harness.worker.process import Worker
+from harness.worker.process import KEEP_FREED_MEMORY, Worker
 
 EAGER_LOADER = "harness.runtimes.torch_eager:load_for_probing"
 SAMPLE_OUTPUTS = 32
-# glibc would hand each large tensor back to the kernel, and training would spend its time on page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 class Job:
@@ -53,6 +54,7 @@ class Job:
         self.manifest: Manifest | None = None
         self.checkpoint: str | None = None
         self.use_embedded_data = True
+        self.threads = 1  # of the reference, which shares the cores with other workers while it is exported
         self._workers: dict[int, Worker] = {}
 
     def lock(self) -> None:
@@ -63,7 +65,10 @@ class Job:
     def worker_for(self, line: int) -> Worker:
         """For the steps before timing. One that crashed is replaced."""
         if line not in self._workers or not self._workers[line].alive:
-            self._workers[line] = self._stack.enter_context(Worker(self.options.timeout, KEEP_FREED_MEMORY))
+            environment = KEEP_FREED_MEMORY | {
+                "TMPDIR": str(self.scratch)
+            }  # so that a kill leaves nothing else
+            self._workers[line] = self._stack.enter_context(Worker(self.options.timeout, environment))
         return self._workers[line]
 
     @property
@@ -97,13 +102,17 @@ class Job:
             if model.onnx:
                 self.facts = self.worker.call("harness.sources.onnx_file:read_facts", model.onnx)
                 copy = self.scratch / "converted.onnx"
-                self.runnable = self.worker.call("harness.sources.onnx_file:runnable", model.onnx, copy)
-                self.worker.call("harness.measure.bench:load", ORT_LOADER, Target(self.runnable), 1)
+                self.runnable = self.worker.call("harness.sources.onnx_versions:runnable", model.onnx, copy)
+                self.worker.call(
+                    "harness.measure.bench:load", ORT_LOADER, Target(self.runnable), self.threads
+                )
             else:
                 self.worker.submit("harness.sources.module_facts:read_facts", model.module)
-                # A download may take any time.
-                self.facts = self.worker.result(limits.SECONDS if model.identity.startswith("hf:") else None)
-                self.worker.call("harness.measure.bench:load", EAGER_LOADER, Target(module=model.module), 1)
+                self._import_ahead()
+                downloads = model.identity.startswith(HUB_PREFIX)  # which may take any time
+                self.facts = self.worker.result(limits.SECONDS if downloads else None)
+                reference = Target(module=model.module)
+                self.worker.call("harness.measure.bench:load", EAGER_LOADER, reference, self.threads)
         except VariantError as error:
             raise InputError(f"{model.label} cannot be loaded: {error}") from None
         limits.refuse_past(limits.MODEL_BYTES, self.facts.weight_bytes, model.label)
@@ -112,6 +121,19 @@ class Job:
             self.facts.classes = list(builtin.classes)
             self.facts.normalize, self.facts.value_range = builtin.normalize, builtin.value_range
         self.probe = Probe(self.worker, Needs(self.facts, self.options, self.scratch))
+
+    def load_variant(self, loader: str, target: Target) -> None:
+        """In place of the reference."""
+        self.worker.call("harness.measure.bench:load", loader, target, machine.usable_cores())
+
+    def _import_ahead(self) -> None:
+        """What reading the data will need, while the worker imports PyTorch."""
+        builtin = self.model.builtin
+        if self.model.identity.startswith(HUB_PREFIX) or self.options.processor:
+            processors.import_ahead()
+        elif builtin and builtin.embedded_data and self.options.data is None:
+            with without_collecting():
+                pkgutil.resolve_name(builtin.embedded_data)
 
     def read_data(self) -> None:
         options, builtin, needs = self.options, self.model.builtin, self.probe.needs
@@ -132,7 +154,7 @@ class Job:
         for samples in sources:
             if builtin:
                 check_range(samples, len(builtin.classes))
-            check_labels(self.probe, samples, self.signature)
+            self.probe.check_labels(samples, self.signature)
         self.splits = make_splits(given, tested, options.seed)
         self.splits.summary.random = not self.has_data
 
@@ -163,14 +185,12 @@ def open_job(
 ) -> Iterator[Job]:
     """With `exports`, the manifest fills in missing options, but for those in `forget`."""
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-")))
-        job = Job(
-            resolve(model, options.changed(name=options.name or default_name), scratch),
-            options,
-            scratch,
-            stack,
-        )
-        if not read_only:
+        scratch = stack.enter_context(scratch_folder())
+        resolved = resolve(model, options.changed(name=options.name or default_name), scratch)
+        job = Job(resolved, options, scratch, stack)
+        if read_only:
+            job.threads = machine.usable_cores()
+        else:
             job.reports.check_writable()
         if exports:
             job.manifest = Manifest.find(job.exports.path)

@@ -6,13 +6,11 @@ import numpy as np
 
 from harness import limits
 from harness.arrays import Arrays
-from harness.data.labels import check_range
 from harness.data.needs import Needs
 from harness.data.random_inputs import SEQUENCE_LENGTH
 from harness.data.samples import Samples, resized
 from harness.errors import InputError, VariantError
-from harness.options import ANY_NAME, OutputKind, nearest
-from harness.parity.classes import class_axis
+from harness.job.output_kinds import check_labels, find_kinds
 from harness.records.model import Signature, Tensor
 from harness.worker.process import Worker
 
@@ -29,6 +27,12 @@ def _rows(samples: Samples, count: int) -> Arrays:
     return samples.read(np.arange(count) % len(samples))
 
 
+def _form(samples: Samples) -> str:
+    return ", ".join(
+        f"{name} {array.dtype}{list(array.shape[1:])}" for name, array in _rows(samples, 1).items()
+    )
+
+
 def _shapes(feed: Arrays) -> Shapes:
     return {name: list(array.shape[1:]) for name, array in feed.items()}
 
@@ -40,6 +44,7 @@ class Probe:
         self.worker, self.needs = worker, needs
         self.fixed_batch = needs.facts.fixed_batch
         self.last_error = ""
+        self._proven: set[str] = set()  # `predict` may be given thousands of files of one form
 
     def run(self, feed: Arrays) -> Arrays | None:
         try:
@@ -54,8 +59,9 @@ class Probe:
         """The first reading on which the model runs."""
         for reading in readings:
             sizes = [self.fixed_batch] if self.fixed_batch else FREE_BATCHES
-            outputs = [self.run(_rows(reading, size)) for size in sizes]
-            if all(each is not None for each in outputs):
+            form = _form(reading)
+            if form in self._proven or all(self.run(_rows(reading, size)) is not None for size in sizes):
+                self._proven.add(form)
                 return reading
             if reading is readings[0]:
                 first_error = self.last_error
@@ -65,9 +71,9 @@ class Probe:
                 if size * sample_bytes <= TRIAL_BYTES and self._answers_each(_rows(reading, size), size):
                     self.fixed_batch = size
                     return reading
-        shown = ", ".join(f"{name} {a.dtype}{list(a.shape[1:])}" for name, a in _rows(readings[0], 1).items())
+        first = readings[0]
         raise InputError(
-            f"the model does not run on {readings[0].source} (samples of {shown}): {first_error}"
+            f"the model does not run on {first.source} (samples of {_form(first)}): {first_error}"
         )
 
     def _answers_each(self, feed: Arrays, size: int) -> bool:
@@ -93,25 +99,19 @@ class Probe:
         larger = None if self.fixed_batch else self.run(_rows(samples, FREE_BATCHES[1]))
         return Signature(
             inputs=[
-                Tensor(
-                    name=name,
-                    dtype=array.dtype.name,
-                    shape=[
-                        self.fixed_batch or BATCH,
-                        *(
-                            free[name].get(axis, size) if other else size
-                            for axis, size in enumerate(timed[name])
-                        ),
-                    ],
-                )
+                self._input(name, array.dtype.name, timed[name], free[name] if other else {})
                 for name, array in feed.items()
             ],
             outputs=[_output(name, outputs, larger, other_outputs) for name in outputs],
-            output_kinds=self._kinds(outputs, samples),
+            output_kinds=find_kinds(outputs, samples, self.needs),
             fixed_batch=self.fixed_batch,
             timed_shapes=timed,
             other_shapes=other,
         )
+
+    def _input(self, name: str, dtype: str, sizes: list[int], free: dict[int, str]) -> Tensor:
+        sample = [free.get(axis, size) for axis, size in enumerate(sizes)]
+        return Tensor(name=name, dtype=dtype, shape=[self.fixed_batch or BATCH, *sample])
 
     def _free_sizes(self, feed: Arrays) -> dict[str, dict[int, str]]:
         """For each input, the names of the sample axes that are meant to be free."""
@@ -159,59 +159,10 @@ class Probe:
             raise InputError(f"--free-size: the model takes only one image size: {self.last_error}")
         return None, None
 
-    def _kinds(self, outputs: Arrays, samples: Samples) -> dict[str, OutputKind]:
-        asked = self.needs.options.output_kind or {}
-        for name in asked.keys() - {ANY_NAME, *outputs}:
-            raise InputError(f"--output-kind: the model has no output {name!r}; {nearest(name, outputs)}")
-        known = {
-            name: asked.get(name, asked.get(ANY_NAME, self.needs.facts.output_kinds.get(name)))
-            for name in outputs
-        }
-        if samples.labels is not None:
-            fitting = [name for name in outputs if known[name] in (None, "logits")]
-            fitting = [name for name in fitting if _class_count(outputs[name], samples)]
-            if fitting:
-                known[max(fitting, key=lambda name: _likeness(name, outputs[name], known[name], samples))] = (
-                    "logits"
-                )
-            else:
-                samples.labels = None
-                samples.notes.append(
-                    "No output holds class logits that fit the labels, so they were not used."
-                )
-        if self.needs.classes and len(outputs) == 1:
-            known = {name: kind or "logits" for name, kind in known.items()}
-        return {name: kind or "values" for name, kind in known.items()}
-
-
-def _class_count(output: np.ndarray, samples: Samples) -> int | None:
-    """How many classes this output scores for each label, if it can be their logits at all."""
-    if samples.labels is None or output.dtype.kind != "f" or not output.ndim:
-        return None
-    axis = class_axis(output.shape, samples.labels.shape)
-    if axis is None:
-        return None
-    if axis == output.ndim or output.shape[axis] == 1:  # a yes-or-no logit, or else a regression
-        return 2 if np.isin(samples.labels, (0, 1)).all() else None
-    return int(output.shape[axis])
-
-
-def _likeness(name: str, output: np.ndarray, kind: str | None, samples: Samples) -> tuple[bool, bool, int]:
-    assert samples.labels is not None
-    spare = (_class_count(output, samples) or 0) - int(samples.labels.max()) - 1
-    return kind == "logits", "logit" in name.lower(), -spare if spare >= 0 else -(2**31)
-
-
-def check_labels(probe: Probe, samples: Samples, signature: Signature) -> None:
-    outputs = probe.run(_rows(samples, signature.fixed_batch or FREE_BATCHES[0])) or {}
-    logits = [outputs[name] for name, kind in signature.output_kinds.items() if kind == "logits"]
-    count = next(filter(None, (_class_count(output, samples) for output in logits)), None)
-    if count is None:
-        samples.labels = None
-        return
-    check_range(samples, count)
-    if (named := probe.needs.options.classes) and len(named) != count:
-        raise InputError(f"--classes names {len(named)} classes, but the model has {count}")
+    def check_labels(self, samples: Samples, signature: Signature) -> None:
+        outputs = self.run(_rows(samples, self.fixed_batch or FREE_BATCHES[0])) or {}
+        logits = [outputs[name] for name, kind in signature.output_kinds.items() if kind == "logits"]
+        check_labels(logits, samples, self.needs)
 
 
 def _output(name: str, outputs: Arrays, larger: Arrays | None, resized_outputs: Arrays | None) -> Tensor:

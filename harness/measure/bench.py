@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from harness.arrays import Array, Arrays
+from harness.imports import resolve_for_good
 from harness.measure import facilities
 from harness.runtimes.base import Runner, Target
 
@@ -39,9 +40,9 @@ _held: list[_Held] = []
 
 def import_runtime(loader: str, target: Target) -> int | None:
     """Returns the memory that the runtime takes with no model."""
-    pkgutil.resolve_name(loader)
+    resolve_for_good(loader)
     if target.module and target.module.form == "hub":
-        pkgutil.resolve_name("harness.sources.hub_model")
+        resolve_for_good("harness.sources.hub_model")
     return facilities.memory("VmRSS")
 
 

@@ -13,7 +13,7 @@ from harness.errors import HarnessError, Unavailable
 from harness.measure import machine, schedule, stats
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
-from harness.worker.process import Worker
+from harness.worker.process import KEEP_FREED_MEMORY, Worker
 
 CALLS_KEPT_PER_SLICE = 256
 HUNG_PAST_SECONDS, HUNG_PAST_FACTOR = 30.0, 200
@@ -110,11 +110,14 @@ class Lane:
 
 
 @contextmanager
-def open_lanes(contenders: Sequence[Contender], timeout: float, hash_seed: int = 0) -> Iterator[list[Lane]]:
+def open_lanes(
+    contenders: Sequence[Contender], timeout: float, hash_seed: int = 0, timed: bool = True
+) -> Iterator[list[Lane]]:
     """A fresh process for each contender, with its runtime imported."""
     # One hash seed for all gives their interpreters the same luck with dictionary layout.
     environment = {"PYTHONHASHSEED": str(hash_seed), "OPENBLAS_NUM_THREADS": "1"}
     environment["HF_HUB_OFFLINE"] = "1"  # the model is in the cache by now, and must not change mid-run
+    environment |= {} if timed else KEEP_FREED_MEMORY
     with ExitStack() as workers:
         lanes = [Lane(c, workers.enter_context(Worker(timeout, environment))) for c in contenders]
         for lane in lanes:

@@ -44,20 +44,18 @@ def visits(
     shares: Mapping[Key, float], pass_seconds: Mapping[Key, float], order: random.Random
 ) -> list[tuple[Key, float]]:
     """Each share in several parts, spread over the round, so that a passing disturbance takes only one."""
+    if len(shares) == 1:
+        return list(shares.items())
     parts = {
         key: max(1, min(MOST_VISITS, int(share / max(PASSES_PER_ROUND * pass_seconds[key], 1e-6))))
         for key, share in shares.items()
     }
-    return (
-        [
-            (key, shares[key] / parts[key])
-            for turn in range(MOST_VISITS)
-            for key in order.sample(list(shares), len(shares))
-            if turn < parts[key]
-        ]
-        if len(shares) > 1
-        else list(shares.items())
-    )
+    return [
+        (key, shares[key] / parts[key])
+        for turn in range(MOST_VISITS)
+        for key in order.sample(list(shares), len(shares))
+        if turn < parts[key]
+    ]
 
 
 def alternate(

@@ -102,6 +102,8 @@ class _Session:
                     start = perf_counter()
                     self.on_loaded(sorted(entered, key=lambda lane: running.index(lane.contender)), threads)
                     self.hook_seconds += perf_counter() - start
+                for lane in entered:  # so that the next loads, which are not timed, can use every core
+                    lane.pin(self.cores)
 
     def _get_ready(self, lanes: list[Lane], cells: list[Cell]) -> dict[Cell, dict[str, float]]:
         """Load, pin and warm up. Returns the rough seconds of a call."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from harness.arrays import Array
 
@@ -68,6 +67,8 @@ def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, clean_only:
 
 def interval(log_ratios: Sequence[float]) -> Ratio:
     """A 95% interval on the trimmed mean of one value per round (Tukey and McLaughlin)."""
+    from scipy.special import stdtrit  # slow to import, and only commands that time need it
+
     values, count = np.sort(log_ratios), len(log_ratios)
     cut = math.floor(TRIMMED * count) if count >= TRIM_FROM_ROUNDS else 0
     kept = values[cut : count - cut]

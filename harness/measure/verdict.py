@@ -11,9 +11,9 @@ from harness.measure.lanes import Cell
 from harness.measure.session import Measurement
 from harness.records.results import Noise, Recommendation, Timing
 from harness.records.variants import VariantResult
+from harness.runtimes.registry import ORT_FP32
 
 SMALLEST_LEAD = 1.01  # ratios are right to about this
-FP32_VARIANT = "ort-fp32"
 
 
 def timings(measurement: Measurement, variants: Sequence[VariantResult], baseline: str) -> list[Timing]:
@@ -31,9 +31,7 @@ def _timing(
     # Through the paired ratio, so that times rank as speedups do however the machine drifted.
     seconds = stats.typical_seconds(rounds, baseline) / ratio.value
     tails = {p: 1e6 * value for p, value in stats.percentiles(rounds, variant.key).items()}
-    fp32 = (
-        stats.speedup(rounds, variant.key, FP32_VARIANT, baseline) if variant.precision == "lower" else None
-    )
+    fp32 = stats.speedup(rounds, variant.key, ORT_FP32, baseline) if variant.precision == "lower" else None
     return Timing(
         variant=variant.name,
         batch=cell.batch,

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
 
 from harness import progress
+from harness.budget import Budget
 from harness.data.samples import Batch, Split, resized
 from harness.errors import InputError
+from harness.measure import machine
 from harness.measure.lanes import Contender, Lane, in_groups, load_together, open_lanes
 from harness.options import Options
 from harness.parity import rules
@@ -19,27 +21,27 @@ CHUNK_SAMPLES = 256
 SECONDS_PER_OTHER_SIZE = 0.15
 FEWEST_SAMPLES = 16  # at any batch size: the ratio of signal to noise in one sample says little
 ODD_BATCH = 3
-LARGE_BATCHES = range(8, 129)
-LARGE_BATCH_COST = 2**30  # bytes of weights times samples
-LARGE_BATCH_BYTES = 2**24
+LARGE_BATCH_INPUTS = Budget(2**24, 8, 128)  # bytes
+LARGE_BATCH_WEIGHTS = Budget(2**30, 8, 128)  # bytes of weights times samples
 
 
 def proving_batches(signature: Signature, split: Split, weight_bytes: int) -> list[int]:
     """A large size, an odd one and 1: a file that takes these takes any."""
     if signature.fixed_batch:
         return [signature.fixed_batch]
-    affordable = min(LARGE_BATCH_COST // max(weight_bytes, 1), LARGE_BATCH_BYTES // split.sample_bytes)
-    return [min(max(affordable, LARGE_BATCHES.start), LARGE_BATCHES.stop - 1), ODD_BATCH, 1]
+    large = min(LARGE_BATCH_INPUTS.count(split.sample_bytes), LARGE_BATCH_WEIGHTS.count(weight_bytes))
+    return [large, ODD_BATCH, 1]
 
 
 class Checker:
     def __init__(self, reference: Contender, split: Split, signature: Signature, options: Options) -> None:
         self.reference, self.split, self.signature, self.options = reference, split, signature, options
+        self._in_turn = False
 
     def check_all(self, contenders: Sequence[Contender], batches: Sequence[int]) -> None:
         """The whole split at the first batch size, and a part of it at the others."""
         for group in in_groups([self.reference, *contenders], self.options.max_memory):
-            with open_lanes(group, self.options.timeout) as lanes:
+            with open_lanes(group, self.options.timeout, timed=False) as lanes:
                 load_together(lanes, 1)
                 tallies = {batches[0]: self._tally(lanes, self.split.batches(batches[0], full=True))}
                 if lanes[0].open:
@@ -52,8 +54,11 @@ class Checker:
                     if lane.open and lane.contender.result.status != "unchecked":
                         self._record(lane, {size: t[lane.key] for size, t in tallies.items()}, other_sizes)
 
-    def recheck(self, lanes: list[Lane], batches: Sequence[int]) -> None:
-        """The copies that are about to be timed, at each timed batch size. This can only reject."""
+    def recheck(self, lanes: list[Lane], batches: Sequence[int], threads: int) -> None:
+        """The very copies that are timed, at each timed batch size. This can only reject."""
+        self._in_turn = threads > 1  # together, their threads would spin while they wait for a core
+        for lane in lanes:
+            lane.pin(machine.allowed_cores())
         for size in batches if lanes and lanes[0].contender is self.reference else ():
             entered = [lane for lane in lanes if lane.contender.result.batch in (None, size)]
             tallies = self._tally_part(entered, size)
@@ -129,11 +134,16 @@ class Checker:
         return tallies
 
     def _run(self, lanes: list[Lane], group: list[Batch]) -> list[tuple[list[dict], float] | None]:
-        for lane in lanes:
-            lane.submit("run", [batch.feed for batch in group])
-        start, reference = perf_counter(), lanes[0].result()
+        feeds = [batch.feed for batch in group]
+        for lane in lanes[:1] if self._in_turn else lanes:
+            lane.submit("run", feeds)
+        start, answers = perf_counter(), [lanes[0].result()]
         expected = perf_counter() - start
-        return [reference, *(lane.result(lane.patience(expected)) for lane in lanes[1:])]
+        for lane in lanes[1:]:
+            if self._in_turn:
+                lane.submit("run", feeds)
+            answers.append(lane.result(lane.patience(expected)))
+        return answers
 
 
 def _chunks(batches: Iterable[Batch], samples: int) -> Iterator[list[Batch]]:

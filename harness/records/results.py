@@ -104,5 +104,9 @@ class Results(Stored):
     def variant(self, name: str) -> VariantResult:
         return {variant.name: variant for variant in self.variants}[name]
 
+    def each_file(self) -> list[VariantResult]:
+        """The variants, with the files of a tuned one in its place."""
+        return [part for variant in self.variants for part in variant.tuned_files or [variant]]
+
     def timing(self, variant: str, batch: int, threads: int) -> Timing:
         return {(t.variant, t.batch, t.threads): t for t in self.timings}[variant, batch, threads]

@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from harness.records.base import Stored
+from harness.records.model import Signature
 from harness.records.variants import Parity
 
 
@@ -47,3 +48,5 @@ class Tuning(Stored):
     variant: str
     seconds: float
     files: list[TunedFile]
+    export_folder: str | None = None
+    signature: Signature | None = None

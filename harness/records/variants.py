@@ -68,6 +68,9 @@ class VariantResult(BaseModel):
     def at(self, batch: int, threads: int) -> "VariantResult":
         return next((f for f in self.tuned_files if (f.batch, f.threads) == (batch, threads)), self)
 
+    def leave_unchecked(self) -> None:
+        self.status, self.reason = "unchecked", "timed on random inputs; give --data to check it"
+
     def record_parity(self, parity: Parity) -> None:
         self.parity, self.accuracy = parity, parity.accuracy
         self.status = "ok" if parity.passed else "rejected"

@@ -6,6 +6,7 @@ from typing import Protocol
 from harness.records.variants import EXACT_DB, Parity
 
 NOTHING = "–"
+WIDE_INTERVAL = 1.1  # its high end over its low end
 
 
 class HasSpeedup(Protocol):
@@ -25,7 +26,8 @@ def rounded(value: float | None, digits: int = 3) -> str:
 def _in_units(value: float | None, units: tuple[str, ...], digits: int = 3) -> str:
     if value is None:
         return NOTHING
-    step = min(len(units) - 1, max(0, math.floor(math.log10(max(abs(value), 1) * 1.0005) / 3)))
+    value = float(f"{value:.{digits}g}")
+    step = min(len(units) - 1, math.floor(math.log10(max(abs(value), 1)) / 3))
     return f"{rounded(value / 1000**step, digits)} {units[step]}"
 
 
@@ -53,27 +55,45 @@ def decibels(level: float | None) -> str:
     return NOTHING if level is None else "exact" if level >= EXACT_DB else f"{level:.1f} dB"
 
 
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}" if 0.1 <= ratio < 1 else rounded(ratio)
+def times(ratio: float, digits: int = 3) -> str:
+    return f"{ratio:.2f}" if 0.1 <= ratio < 1 else rounded(ratio, digits)
+
+
+def digits_of(row: HasSpeedup) -> int:
+    """A third digit would be noise where the interval is wide."""
+    return 3 if row.speedup_high < WIDE_INTERVAL * row.speedup_low else 2
 
 
 def speedup(row: HasSpeedup) -> str:
     if row.speedup_low == row.speedup_high == 1:
         return "1× (baseline)"
-    return f"{times(row.speedup)}× ({times(row.speedup_low)}–{times(row.speedup_high)})"
+    value, low, high = (
+        times(ratio, digits_of(row)) for ratio in (row.speedup, row.speedup_low, row.speedup_high)
+    )
+    return f"{value}× ({low}–{high})"
 
 
-def points(change: float | None) -> str:
-    return NOTHING if change is None else f"{100 * change:+.2f}".replace("-", "−") if change else "0.00"
+def places_for(samples: int) -> int:
+    """Those of a percentage that one sample more or less would move."""
+    return 1 if 0 < samples <= 1000 else 2
+
+
+def places_of(parity: Parity | None) -> int:
+    return places_for(max(parity.samples.values(), default=0) if parity else 0)
+
+
+def points(change: float | None, places: int = 2) -> str:
+    if change is None:
+        return NOTHING
+    return f"{100 * change:{'+' if change else ''}.{places}f}".replace("-", "−")
 
 
 def accuracy_change(parity: Parity | None) -> str:
     if parity is None or parity.accuracy_change is None:
         return NOTHING
-    if parity.accuracy_change_low == parity.accuracy_change_high:
-        return f"{points(parity.accuracy_change)} points"
-    reach = f"{points(parity.accuracy_change_low)} to {points(parity.accuracy_change_high)}"
-    return f"{points(parity.accuracy_change)} points ({reach})"
+    changes = (parity.accuracy_change, parity.accuracy_change_low, parity.accuracy_change_high)
+    change, low, high = (points(each, places_of(parity)) for each in changes)
+    return f"{change} points" if low == high else f"{change} points ({low} to {high})"
 
 
 def accuracy_cost(parity: Parity | None, precision: str) -> str:

@@ -1,9 +1,11 @@
 """The few lines that load a recommended file as it was timed."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from harness.records.results import Recommendation, Results
+from harness.records.model import Signature
 from harness.rendering import figures
+from harness.rendering.markup import Block, Code, Heading, Text
 
 ONNXRUNTIME = """\
 import os
@@ -32,7 +34,11 @@ import torch
 torch.set_num_threads({threads})
 {setup}
 with torch.inference_mode():
-    outputs = model(*map(torch.from_numpy, inputs.values()))"""
+    outputs = model(*({tensor} for array in inputs.values()))"""
+TENSOR = "torch.from_numpy(array)"
+CHANNELS_LAST = (
+    f"{TENSOR}.to(memory_format=torch.channels_last if array.ndim == 4 else torch.preserve_format)"
+)
 FREEZING = "import torch._inductor.config\n\ntorch._inductor.config.freezing = True\n"
 TORCH_SETUP = {
     "torch-eager": "model = model.eval()",
@@ -48,17 +54,33 @@ TORCH_SETUP = {
 }
 
 
-def loading_lines(results: Results, choice: Recommendation) -> str | None:
-    path = str(PurePath(results.export_folder or "", choice.file or ""))
-    if results.export_folder is None or choice.variant.startswith("ort-"):
-        code = ONNXRUNTIME.format(threads=choice.threads, path=path)
-    elif choice.variant.startswith("openvino-"):
-        precision = "bf16" if choice.variant.endswith("bf16") else "f32"
-        code = OPENVINO.format(threads=choice.threads, path=path, precision=precision)
-    elif choice.variant in TORCH_SETUP:
-        code = TORCH.format(threads=choice.threads, setup=TORCH_SETUP[choice.variant].format(path=path))
-    else:
-        return None
-    tensors = results.signature.inputs if results.signature else []
+def _template(variant: str, exported: bool) -> str | None:
+    """With {path} and {threads} left to fill in."""
+    if not exported or variant.startswith("ort-"):
+        return ONNXRUNTIME
+    if variant.startswith("openvino-"):
+        return OPENVINO.replace("{precision!r}", repr("bf16" if variant.endswith("bf16") else "f32"))
+    if variant in TORCH_SETUP:
+        tensor = CHANNELS_LAST if variant == "torch-channels-last" else TENSOR
+        return TORCH.replace("{setup}", TORCH_SETUP[variant]).replace("{tensor}", tensor)
+    return None
+
+
+def loading_blocks(
+    files: Sequence[tuple[str, str | None, int, int]], folder: str | None, signature: Signature | None
+) -> Iterator[Block]:
+    """One example for each way of loading. `files` has each variant, file, batch size and thread count."""
+    tensors = signature.inputs if signature else []
     inputs = ", ".join(f"{tensor.name!r}: {tensor.dtype} array of {tensor.shape!r}" for tensor in tensors)
-    return f"# For {figures.cell(choice.batch, choice.threads)}. inputs = {{{inputs}}}\n{code}"
+    examples: dict[str, str] = {}
+    for variant, file, batch, threads in files:
+        if template := _template(variant, folder is not None):
+            code = template.format(threads=threads, path=str(PurePath(folder or "", file or "")))
+            examples.setdefault(
+                template, f"# For {figures.cell(batch, threads)}. inputs = {{{inputs}}}\n{code}"
+            )
+    if examples:
+        yield Heading("Load the recommended file")
+        if len(files) > len(examples):
+            yield Text("For another row of the first table, put in its file and its thread count.")
+        yield from (Code(code, "python") for code in examples.values())

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from harness.rendering.figures import NOTHING
+
 MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
 BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(µs|ms|s|dB|[kMG]?B) +\|)")
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -37,8 +39,8 @@ class Table:
     def filled_rows(self) -> list[dict[str, str]]:
         """Without the columns that hold nothing."""
         known = dict.fromkeys(key for row in self.rows for key in row)
-        columns = [key for key in known if any(row.get(key, "") not in ("", "–") for row in self.rows)]
-        return [{column: str(row.get(column, "–")) for column in columns} for row in self.rows]
+        columns = [key for key in known if any(row.get(key, "") not in ("", NOTHING) for row in self.rows)]
+        return [{column: str(row.get(column, NOTHING)) for column in columns} for row in self.rows]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from harness.rendering import short_pages
 from harness.rendering.explanation_page import LAYER_PLOT, explanation_page
 from harness.rendering.markup import Block, spreadsheet_text, to_markdown
 from harness.rendering.results_page import LATENCY_PLOT, SPEEDUP_PLOT, results_page
+from harness.rendering.tuning_page import trade_off_plot, tuning_page
 from harness.storage import OutputFolder
 
 REPORT = "report.md"
@@ -41,10 +42,8 @@ def write_results(results: Results, folder: OutputFolder, with_json: bool = True
     import pandas
 
     stale = (SPEEDUP_PLOT, LATENCY_PLOT, LAYER_PLOT)
-    with _page(folder, REPORT, results_page(results), results if with_json else None, stale) as (
-        staging,
-        plots,
-    ):
+    record = results if with_json else None
+    with _page(folder, REPORT, results_page(results), record, stale) as (staging, plots):
         table = pandas.DataFrame([timing.model_dump() for timing in results.timings], columns=CSV_COLUMNS)
         table["variant"] = table["variant"].map(spreadsheet_text)
         table.to_csv(staging / "timings.csv", index=False, float_format="%.6g")
@@ -69,11 +68,9 @@ def write_explanation(explanation: Explanation, folder: OutputFolder) -> None:
 
 
 def write_tuning(tuning: Tuning, folder: OutputFolder) -> None:
-    with _page(folder, "tune.md", short_pages.tuning_page(tuning), tuning) as (staging, plots):
+    with _page(folder, "tune.md", tuning_page(tuning), tuning) as (staging, plots):
         for tuned in tuning.files:
-            plots.plot_trade_off(
-                tuned, staging / short_pages.trade_off_plot(tuning.variant, tuned.batch, tuned.threads)
-            )
+            plots.plot_trade_off(tuned, staging / trade_off_plot(tuning.variant, tuned.batch, tuned.threads))
 
 
 def write_joint(joint: Joint, folder: OutputFolder) -> Joint:

@@ -75,7 +75,9 @@ def plot_speedups(results: Results, path: Path) -> None:
                 panel.barh(
                     place, timing.speedup, 0.7, xerr=reach, error_kw={"linewidth": 1, "capsize": 2}, **style
                 )
-                text = f" {figures.times(timing.speedup)}×{' ship' if ship else ''}"
+                text = (
+                    f" {figures.times(timing.speedup, figures.digits_of(timing))}×{' ship' if ship else ''}"
+                )
                 end = min(timing.speedup_high, 1.5 * timing.speedup)
                 panel.text(end, place, text, va="center", fontsize=8, weight="bold" if ship else "normal")
             panel.set_xlim(0, 1.6 * max(min(t.speedup_high, 1.5 * t.speedup) for t in timings))
@@ -157,11 +159,24 @@ def plot_trade_off(tuned: TunedFile, path: Path) -> None:
             {"marker": "s", "s": 150, "facecolor": "none", "edgecolor": "black"},
         ),
     }
-    with _figure(path, 6.5, 3.8) as figure:
+    with _figure(path, 7, 3.8) as figure:
         panel = figure.subplots()
         for label, (members, style) in series.items():
             panel.scatter(
                 [t.speedup for t in members], [min(levels[id(t)], top) for t in members], label=label, **style
+            )
+        confirmed = [min(levels[id(t)], top) for t in series["chosen"][0]]
+        reach = [[tuned.speedup - tuned.speedup_low], [tuned.speedup_high - tuned.speedup]]
+        for level in confirmed:
+            panel.errorbar(
+                tuned.speedup,
+                level,
+                xerr=reach,
+                fmt="D",
+                color="black",
+                ms=4,
+                capsize=3,
+                label="timed afresh (95%)",
             )
         panel.axhline(top, color=GREY, linewidth=1, linestyle=":", zorder=0)
         panel.annotate(
@@ -174,7 +189,7 @@ def plot_trade_off(tuned: TunedFile, path: Path) -> None:
         )
         panel.set(xlabel="speedup over FP32 (×)", ylabel="signal to noise on validation rows (dB)")
         panel.grid()
-        figure.legend(loc="outside upper center", ncols=3)
+        figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handletextpad=0.3)
 
 
 def plot_curve(training: Training, path: Path) -> None:

@@ -8,7 +8,7 @@ from harness.records.variants import Kernels, VariantResult
 from harness.rendering import figures
 from harness.rendering.explanation_page import why
 from harness.rendering.layers_page import layer_blocks
-from harness.rendering.loading import loading_lines
+from harness.rendering.loading import loading_blocks
 from harness.rendering.markup import Block, Bullets, Code, Heading, Picture, Table, Text
 from harness.rendering.verdict import verdict
 
@@ -17,10 +17,6 @@ SPEEDUP_PLOT, LATENCY_PLOT = "speedup.png", "latency.png"
 
 def shown_name(variant: VariantResult) -> str:
     return variant.key if variant.status == "ok" else f"{variant.key} ({variant.status})"
-
-
-def each_file(results: Results) -> list[VariantResult]:
-    return [part for variant in results.variants for part in variant.tuned_files or [variant]]
 
 
 def by_batch(results: Results, show: Callable[[Timing], str]) -> Table:
@@ -35,7 +31,7 @@ def _speed(results: Results) -> Iterator[Block]:
     yield Picture(SPEEDUP_PLOT, "The speedup of each variant, with 95% intervals")
     yield Heading("Latency")
     yield Text("The median time of one call, for a whole forward pass.")
-    yield by_batch(results, lambda timing: figures.duration(timing.median_us))
+    yield by_batch(results, lambda timing: figures.duration(timing.median_us, figures.digits_of(timing)))
     yield Picture(LATENCY_PLOT, "The time of a call against batch size")
     yield Text(f"The speedup over {results.baseline}, with its 95% interval.")
     yield by_batch(results, figures.speedup)
@@ -47,7 +43,10 @@ def _speed(results: Results) -> Iterator[Block]:
     yield Table(tails, folded_as="Percentiles of single calls, where there are enough calls")
     yield Heading("Throughput")
     yield Text("Samples a second, from one copy.")
-    yield by_batch(results, lambda timing: figures.rounded(1e6 * timing.batch / timing.median_us))
+    yield by_batch(
+        results,
+        lambda timing: figures.rounded(1e6 * timing.batch / timing.median_us, figures.digits_of(timing)),
+    )
     if results.serving:
         yield Text(f"Samples a second when serving on {figures.count(results.serving[0].cores, 'core')}.")
         yield Table(
@@ -72,9 +71,9 @@ def parity_table(variants: list[VariantResult]) -> Table:
             rows[-1] |= {
                 "largest error": figures.NOTHING if error is None else f"{error:.2g}",
                 "signal to noise": figures.decibels(parity.sqnr_db),
-                "same top class": figures.percent(parity.top1_agreement),
+                "same top class": figures.percent(parity.top1_agreement, figures.places_of(parity)),
                 "mean cosine": figures.rounded(parity.mean_cosine, 4),
-                "accuracy": figures.percent(parity.accuracy),
+                "accuracy": figures.percent(parity.accuracy, figures.places_of(parity)),
                 "change (95%)": figures.accuracy_change(parity),
                 "your metric": figures.rounded(parity.metric, 4),
             }
@@ -122,7 +121,7 @@ def _kernels(kernels: Kernels | None, kind: str) -> str:
 
 
 def _files(results: Results) -> Iterator[Block]:
-    running = [variant for variant in each_file(results) if variant.runs]
+    running = [variant for variant in results.each_file() if variant.runs]
     yield Heading("Files, start-up and memory")
     yield Table(
         [
@@ -183,7 +182,7 @@ def results_page(results: Results) -> Iterator[Block]:
     if results.timings:
         yield from _speed(results)
     yield Heading("Parity and accuracy")
-    yield parity_table(each_file(results))
+    yield parity_table(results.each_file())
     yield Bullets(list(_conditions(results)))
     yield from _files(results)
     if results.explanation:
@@ -197,6 +196,5 @@ def results_page(results: Results) -> Iterator[Block]:
     if results.command:
         yield Heading("Repeat this run")
         yield Code(results.command, "sh" if results.command.startswith("python") else "python")
-    if results.recommendations and (lines := loading_lines(results, results.recommendations[0])):
-        yield Heading("Load the recommended file")
-        yield Code(lines, "python")
+    files = [(row.variant, row.file, row.batch, row.threads) for row in results.recommendations]
+    yield from loading_blocks(files, results.export_folder, results.signature)

@@ -6,7 +6,6 @@ from harness.records.joint import Joint
 from harness.records.manifest import Manifest
 from harness.records.predictions import Predictions
 from harness.records.training import Training
-from harness.records.tuning import Tuning
 from harness.rendering import figures
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
 from harness.rendering.results_page import data_lines
@@ -17,11 +16,12 @@ CLASSES_SHOWN = 3
 
 def training_page(training: Training) -> Iterator[Block]:
     yield Heading(f"{training.model}: training", 1)
-    yield Text(f"Accuracy: {training.accuracy:.2%} on {training.data.test:,} test samples.", strong=True)
+    accuracy = figures.percent(training.accuracy, figures.places_for(training.data.test))
+    yield Text(f"Accuracy: {accuracy} on {training.data.test:,} test samples.", strong=True)
     chosen = (
         f"{training.checkpoint} holds epoch {training.chosen_epoch} of {len(training.curve)}, "
         f"which had the lowest validation loss, "
-        f"at {training.validation_accuracy:.2%} validation accuracy (seed {training.seed})."
+        f"at {training.validation_accuracy:.1%} validation accuracy (seed {training.seed})."
     )
     yield Bullets([chosen, *data_lines(training.data)])
     yield Picture(CURVE_PLOT, "Loss and validation accuracy by epoch")
@@ -37,7 +37,7 @@ def manifest_page(manifest: Manifest) -> Iterator[Block]:
             "file": variant.file or figures.NOTHING,
             "size": figures.size(variant.size_bytes),
             "signal to noise": figures.decibels(variant.parity.sqnr_db if variant.parity else None),
-            "accuracy": figures.percent(variant.accuracy),
+            "accuracy": figures.percent(variant.accuracy, figures.places_of(variant.parity)),
         }
         for variant in manifest.variants
     ]
@@ -61,57 +61,6 @@ def predictions_page(result: Predictions) -> Iterator[Block]:
         )
         rows.append({"input": row.input, "class": row.label, "probabilities": ", ".join(shares)})
     yield Table(rows, text_columns=3)
-
-
-def trade_off_plot(variant: str, batch: int, threads: int) -> str:
-    return f"{variant}-b{batch}-t{threads}.png"
-
-
-def tuning_page(tuning: Tuning) -> Iterator[Block]:
-    yield Heading(f"{tuning.model}: {tuning.variant}", 1)
-    yield Table(
-        [
-            {
-                "batch": tuned.batch,
-                "threads": tuned.threads,
-                "file": tuned.file,
-                "per call": figures.duration(tuned.median_us),
-                "over FP32 (95%)": figures.speedup(tuned).replace("(baseline)", ""),
-                "over plain INT8": f"{figures.times(ratio)}×"
-                if (ratio := tuned.speedup_over_plain)
-                else figures.NOTHING,
-                "cost in accuracy": figures.accuracy_cost(tuned.parity, "fp32" if tuned.reason else "lower"),
-            }
-            for tuned in tuning.files
-        ],
-        text_columns=3,
-    )
-    for tuned in tuning.files:
-        yield Heading(figures.cell(tuned.batch, tuned.threads).capitalize())
-        facts = [
-            f"{figures.times(step.gain)}×: {step.change}"
-            if step.gain
-            else f"{step.gain_db:+.1f} dB: {step.change}"
-            for step in tuned.steps
-        ]
-        facts += [f"The answer is FP32: {tuned.reason}."] if tuned.reason else []
-        facts += ["Time ran out; run it again to go on from here."] if tuned.out_of_time else []
-        facts += [f"Operators beyond standard ONNX: {', '.join(tuned.other_operators)}."] * bool(
-            tuned.other_operators
-        )
-        yield Bullets(facts)
-        yield Picture(trade_off_plot(tuning.variant, tuned.batch, tuned.threads), "Speed against accuracy")
-        trials = [
-            {
-                "candidate": trial.name,
-                "on validation rows": trial.error
-                or ("–" if not trial.parity else "; ".join(trial.parity.failures) or "passes"),
-                "over FP32": f"{figures.times(trial.speedup)}×" if trial.speedup else figures.NOTHING,
-                "signal to noise": figures.decibels(trial.parity.sqnr_db if trial.parity else None),
-            }
-            for trial in tuned.trials
-        ]
-        yield Table(trials, 2, f"All {len(trials)} candidates")
 
 
 def joint_page(joint: Joint) -> Iterator[Block]:

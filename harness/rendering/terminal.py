@@ -7,13 +7,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text as RichText
+from tabulate import tabulate
 
 from harness.records.explanation import Explanation
 from harness.records.joint import Joint
 from harness.records.manifest import Manifest
 from harness.records.model import Inspection
 from harness.records.predictions import Predictions
-from harness.records.results import Results
+from harness.records.results import Results, Timing
 from harness.records.training import Training
 from harness.records.tuning import Tuning
 from harness.rendering import figures, short_pages
@@ -21,13 +22,19 @@ from harness.rendering.explanation_page import explanation_page
 from harness.rendering.layers_page import layer_blocks
 from harness.rendering.markup import Block, Bullets, Code, Heading, Table, Text, printable
 from harness.rendering.results_page import by_batch
+from harness.rendering.tuning_page import tuning_summary
 from harness.rendering.verdict import verdict
 
 UNWRAPPED = 400  # columns, for a pipe or a log
+MOST_DRAWN_ROWS = 500  # Rich takes a millisecond for each
 
 
 def _results(results: Results) -> Iterator[Block]:
-    yield by_batch(results, lambda t: f"{figures.duration(t.median_us)} {figures.times(t.speedup):>5}×")
+    def time_and_speedup(row: Timing) -> str:
+        digits = figures.digits_of(row)
+        return f"{figures.duration(row.median_us, digits)} {figures.times(row.speedup, digits):>5}×"
+
+    yield by_batch(results, time_and_speedup)
     yield from verdict(results)
 
 
@@ -38,7 +45,7 @@ SHORT_FORMS: dict[type, Any] = {
     Inspection: layer_blocks,
     Predictions: short_pages.predictions_page,
     Explanation: explanation_page,
-    Tuning: short_pages.tuning_page,
+    Tuning: tuning_summary,
     Joint: short_pages.joint_page,
 }
 
@@ -67,6 +74,9 @@ def show(result: Any) -> None:
             case Bullets(items):
                 for item in items:
                     console.print(f"- {printable(item)}")
+            case Table(rows) if len(rows) > MOST_DRAWN_ROWS and not block.folded_as:
+                cells = [{key: printable(value) for key, value in row.items()} for row in block.filled_rows()]
+                print(tabulate(cells, "keys", disable_numparse=True))
             case Table(rows) if rows and not block.folded_as:
                 console.print(_table(block))
     if report := getattr(result, "report", None):

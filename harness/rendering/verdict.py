@@ -33,7 +33,7 @@ def _row(results: Results, choice: Recommendation) -> dict[str, object]:
         "threads": choice.threads,
         "ship": choice.variant,
         "file": choice.file or "the module",
-        "per call": figures.duration(timing.median_us),
+        "per call": figures.duration(timing.median_us, figures.digits_of(timing)),
         "speedup (95%)": figures.speedup(timing),
         "cost in accuracy (95%)": figures.accuracy_cost(variant.parity, variant.precision),
     }

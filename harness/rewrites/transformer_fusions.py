@@ -1,13 +1,11 @@
 """The fusions of `onnxruntime.transformers`, for GELU, layer norm, and attention that is not fused yet."""
 
-import importlib
-import logging
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from harness.graph.edit import constant
+from harness.imports import without_warnings
 from harness.rewrites.base import GraphRewrite
 
 
@@ -17,7 +15,8 @@ def _apply(model: ir.Model) -> ir.Model | None:
     )
     if not has_attention and not any(node.op_type in ("Erf", "Pow") for node in model.graph):
         return None
-    optimizer = importlib.import_module("onnxruntime.transformers.optimizer")
+    from onnxruntime.transformers import optimizer  # slow to import, and most models have no use for it
+
     options = optimizer.FusionOptions("bert")
     # The weights stay in nodes of their own, where they can be quantized.
     options.use_multi_head_attention, options.enable_embed_layer_norm = True, False
@@ -25,12 +24,8 @@ def _apply(model: ir.Model) -> ir.Model | None:
     options.enable_attention = options.enable_skip_layer_norm = has_attention  # it finds the one by the other
     options.enable_shape_inference = has_attention  # it holds several copies of the weights
     options.use_raw_attention_mask(True)  # the other form needs all padding on the right
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # it warns of every pattern that it does not find
-    try:
+    with without_warnings():  # one for every pattern that it does not find
         fused = optimizer.optimize_by_fusion(ir.to_proto(model), "bert", 0, 0, options)
-    finally:
-        logging.disable(disabled)
     if not any(fused.get_fused_operator_statistics().values()):
         return None
     result = ir.from_proto(fused.model)

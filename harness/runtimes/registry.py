@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from harness.errors import InputError, describe
-from harness.options import nearest
 from harness.runtimes.base import FP32_FILE, Variant
+from harness.wording import nearest
 
 ENTRY_POINT = "harness.runtimes"
 ORT_LOADER = "harness.runtimes.ort:load"

@@ -12,7 +12,8 @@ from harness.errors import Unavailable
 from harness.runtimes import torch_eager
 from harness.runtimes.base import Runner, Target
 from harness.runtimes.shapes import Bind, compiling_runner
-from harness.sources.modules import Network, load_network
+from harness.sources.modules import load_network
+from harness.sources.network import Network
 
 RECOMPILES = 256
 

@@ -11,7 +11,8 @@ import torch
 from harness.arrays import Arrays
 from harness.errors import VariantError, describe
 from harness.runtimes.base import Runner, Target
-from harness.sources.modules import Network, load_network, named_outputs, shared_network, to_tensors
+from harness.sources.modules import load_network, shared_network
+from harness.sources.network import Network, named_outputs, to_tensors
 
 
 def runner(network: Network, threads: int, function: Callable[..., Any] | None = None) -> Runner:

@@ -5,10 +5,10 @@ import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer  # noqa: F401 
 
 from harness.runtimes.base import Runner, Target
 from harness.runtimes.torch_compile import compiled_runner
-from harness.sources.modules import Network
+from harness.sources.network import Network
 
 
 def load(target: Target, threads: int) -> Runner:
     assert target.path is not None
     with target.path.open("rb") as file:
-        return compiled_runner(Network(torch.export.load(file).module(), [], [], 0), threads)
+        return compiled_runner(Network(torch.export.load(file).module()), threads)

@@ -4,8 +4,8 @@ import torch
 
 from harness.runtimes import torch_eager
 from harness.runtimes.base import Runner, Target
-from harness.sources.modules import Network
+from harness.sources.network import Network
 
 
 def load(target: Target, threads: int) -> Runner:
-    return torch_eager.runner(Network(torch.jit.load(target.path), [], [], 0), threads)
+    return torch_eager.runner(Network(torch.jit.load(target.path)), threads)

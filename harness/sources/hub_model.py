@@ -5,11 +5,15 @@ import re
 from typing import Any
 
 from harness.errors import InputError
+from harness.imports import without_collecting
 from harness.sources.facts import Facts, InputSpec
 from harness.sources.processors import require_file, transformers
+from harness.wording import some
 
-_transformers = transformers()
-_transformers.AutoModel  # noqa: B018 - imported now, so that its time and memory count as the runtime's
+# Imported now, so that its time and memory count as the runtime's and not the model's.
+with without_collecting():
+    _transformers = transformers()
+    _ = _transformers.AutoModel, _transformers.PreTrainedModel
 
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 EMBEDDING_OUTPUTS = ("last_hidden_state", "pooler_output", "text_embeds", "image_embeds")
@@ -33,7 +37,7 @@ def load(place: str) -> Any:
         place, dtype="float32", trust_remote_code=False, weights_only=True, output_loading_info=True
     )
     if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{place} has no weights for {', '.join(missing[:8])}")
+        raise InputError(f"{place} has no weights for {some(missing, 8)}")
     return model
 
 

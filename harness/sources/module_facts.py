@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import importlib
 import re
 import sys
 import sysconfig
@@ -11,7 +10,8 @@ from pathlib import Path
 import torch
 
 from harness.sources.facts import Facts, InputSpec
-from harness.sources.modules import Network, shared_network
+from harness.sources.modules import shared_network
+from harness.sources.network import Network
 from harness.sources.source import ModuleSource
 from harness.storage import file_hash
 
@@ -25,7 +25,9 @@ def read_facts(source: ModuleSource) -> Facts:
     if network.program is not None:
         _add_program_facts(facts, network)
     if type(network.module).__module__.startswith("transformers."):
-        importlib.import_module("harness.sources.hub_model").add_facts(facts, network.module)
+        from harness.sources import hub_model  # transformers is optional
+
+        hub_model.add_facts(facts, network.module)
     digest = hashlib.sha256()
     for key, value in network.module.state_dict().items():
         if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):

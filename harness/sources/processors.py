@@ -2,10 +2,12 @@
 
 import functools
 import importlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, describe
+from harness.imports import without_collecting, without_warnings
 
 
 def transformers() -> Any:
@@ -30,11 +32,18 @@ def require_file(place: str, name: str) -> None:
 
 @functools.cache
 def _load(kind: str, place: str) -> Any:
-    loader = getattr(transformers(), kind)
+    library = transformers()
     try:
-        return loader.from_pretrained(place, trust_remote_code=False)
+        with without_collecting(), without_warnings():  # it imports torchao, which warns of GPU kernels
+            return getattr(library, kind).from_pretrained(place, trust_remote_code=False)
     except Exception as error:
         raise InputError(f"the {kind} of hf:{place} cannot be loaded: {describe(error, 200)}") from error
+
+
+def import_ahead() -> None:
+    """For a parent that would otherwise wait, while a worker loads the model."""
+    with suppress(InputError, ImportError), without_collecting(), without_warnings():
+        _ = transformers().AutoImageProcessor, transformers().AutoTokenizer
 
 
 def tokenizer(place: str) -> Any:

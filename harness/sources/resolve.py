@@ -11,11 +11,12 @@ import cloudpickle
 
 from harness import limits
 from harness.errors import InputError, describe
-from harness.options import Options, folder_name, nearest
+from harness.options import Options, folder_name
 from harness.sources.builtin import DEFAULT, builtin_names, find_builtin
 from harness.sources.facts import Model
 from harness.sources.source import ModuleSource
 from harness.storage import check_input_file
+from harness.wording import nearest
 
 HUB_PREFIX = "hf:"
 FORMS = "file.py:NAME, package.module:NAME, hf:NAME, or a .onnx, .pt2 or TorchScript file"

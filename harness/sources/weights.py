@@ -11,6 +11,7 @@ import torch
 
 from harness.errors import InputError, describe
 from harness.records.formats import refuse_newer_format
+from harness.wording import some
 
 NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module")
 WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
@@ -42,14 +43,9 @@ def load_weights(module: torch.nn.Module, path: Path) -> None:
         ],
         "NaN values in": [key for key, value in state.items() if value.isnan().any()],
     }
-    if listed := [f"{what}: {_some(keys)}" for what, keys in problems.items() if keys]:
+    if listed := [f"{what}: {some(keys, KEYS_SHOWN)}" for what, keys in problems.items() if keys]:
         raise InputError(f"{path} does not fit the model; {'; '.join(listed)}")
     module.load_state_dict(state, strict=False)
-
-
-def _some(keys: list[str]) -> str:
-    more = len(keys) - KEYS_SHOWN
-    return ", ".join(keys[:KEYS_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def _read(path: Path) -> Any:

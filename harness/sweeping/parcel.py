@@ -1,6 +1,5 @@
 """The files that a comparison needs, packed for a worker that shares no file system."""
 
-import importlib
 import io
 import os
 import zipfile
@@ -37,7 +36,8 @@ def _model_files(path: Path) -> Iterator[Path]:
             root = root.parent
         yield from _walk(root, ".py")
     elif path.suffix.lower() == ".onnx":
-        onnx_file = importlib.import_module("harness.sources.onnx_file")
+        from harness.sources import onnx_file
+
         yield from (path, *onnx_file.side_files(onnx_file.read_graph(path), path))
     else:
         yield path

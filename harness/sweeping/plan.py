@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from harness import limits
-from harness.data.tables import read_text
 from harness.errors import InputError
 from harness.job.settings import PATHS
-from harness.options import COMMAND_OPTIONS, PYTHON_ONLY, Options, folder_name, nearest, parse_options
+from harness.options import COMMAND_OPTIONS, PYTHON_ONLY, Options, folder_name, parse_options
 from harness.runtimes.registry import find_variant
 from harness.sources.resolve import HUB_PREFIX, resolve
-from harness.storage import check_input_file
+from harness.storage import check_input_file, read_text
+from harness.wording import nearest
 
 OPTION_KEYS = [key for key in COMMAND_OPTIONS["compare"] if key not in (*PYTHON_ONLY, "exports", "reports")]
 

@@ -12,6 +12,7 @@ from harness.errors import HarnessError
 from harness.exporting import files
 from harness.measure import machine
 from harness.records.results import Machine, Results
+from harness.scratch import scratch_folder
 from harness.sweeping.parcel import Parcel, pack
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # containers on one host share it, but not a host name
@@ -31,8 +32,7 @@ def describe_host() -> tuple[str, Machine]:
 def run_parcel(parcel: Parcel) -> Answer:
     # One sweep gives a host one job at a time. The lock holds two sweeps to that as well.
     turn = FileLock(Path(tempfile.gettempdir(), "harness-host.lock"), mode=0o666)
-    with turn, tempfile.TemporaryDirectory(prefix="harness-") as name:
-        folder = Path(name).resolve()
+    with turn, scratch_folder() as folder:
         entry, exports = parcel.open(folder / "in"), folder / "exports"
         places = {"name": entry.name, "exports": exports, "reports": folder / "reports"}
         try:
@@ -40,14 +40,9 @@ def run_parcel(parcel: Parcel) -> Answer:
         except HarnessError as error:
             return Answer(error=str(error).replace(f"{folder}/in/", parcel.root))
         wanted = {file for choice in results.recommendations for file in (choice.file, choice.best_onnx_file)}
-        variants = [part for variant in results.variants for part in variant.tuned_files or [variant]]
-        names = {
-            *filter(None, wanted),
-            *files.owned(variant for variant in variants if variant.file in wanted),
-        }
-        content = pack(
-            {name: exports / entry.name / name for name in names if (exports / entry.name / name).exists()}
-        )
+        sides = files.owned(variant for variant in results.each_file() if variant.file in wanted)
+        made = {name: exports / entry.name / name for name in (*wanted, *sides) if name}
+        content = pack({name: path for name, path in made.items() if path.exists()})
         results.command = results.command.partition(" --exports ")[0]
         text = results.model_dump_json().replace(f"{folder}/in/", parcel.root)
         return Answer(Results.model_validate_json(text), content)

@@ -6,8 +6,7 @@ from pathlib import Path
 from harness import progress
 from harness.errors import VariantError
 from harness.exporting import files
-from harness.exporting.pipeline import Exported
-from harness.graph.executed import count_kernels
+from harness.exporting.exported import Exported
 from harness.measure import stats
 from harness.measure.lanes import Cell, Contender
 from harness.measure.session import measure
@@ -39,11 +38,10 @@ def _write(workshop: Workshop, variant: Variant, cell: Cell, line: Line, folder:
     result.recipe = {
         "steps": [step.change for step in line.steps],
         "quantization": line.best.recipe and vars(line.best.recipe),
+        "keep_float": workshop.job.keep_float,
         "other_operators": sorted(others),
     }
     files.record_file(result, path)
-    if variant.name == ORT_TUNED:
-        result.kernels = count_kernels(path)
     return Contender(result, variant.loader, Target(path), result.size_bytes or 0)
 
 
@@ -62,11 +60,15 @@ def choose_files(
     exported: Exported, workshop: Workshop, variant: Variant, outcomes: dict[Cell, Outcome]
 ) -> dict[Cell, Contender]:
     """A choice that misses parity on the test split falls back to FP32. Nothing else is chosen there."""
-    folder = exported.job.scratch / "tuned"
+    job = exported.job
+    folder = job.scratch / "tuned"
     folder.mkdir(exist_ok=True)
     chosen: dict[Cell, Contender] = {}
     while pending := [cell for cell in outcomes if cell not in chosen]:
         written = {cell: _write(workshop, variant, cell, outcomes[cell].line, folder) for cell in pending}
+        for each in written.values() if variant.name == ORT_TUNED else ():
+            each.result.kernels = job.worker.call("harness.graph.executed:count_kernels", each.target.path)
+        job.rest()
         _check(exported, list(written.values()))
         for cell, contender in written.items():
             outcome = outcomes[cell]
@@ -91,11 +93,12 @@ def confirm(
     """The search's own figures flatter what it chose, so the reported ones come from fresh processes."""
     job, loader = exported.job, next(iter(chosen.values())).loader
     progress.step("Timing the choice afresh")
-    passed = {result.name for result in exported.manifest.variants if result.status == "ok"}
     rivals = [
-        Contender(VariantResult(name=name, status="ok"), loader, Target(path), path.stat().st_size)
-        for name, path in workshop.ready.items()
-        if name in passed
+        Contender(
+            VariantResult(name=key, status="ok"), loader, Target(ready.path), ready.result.size_bytes or 0
+        )
+        for key, ready in workshop.ready.items()
+        if ready.result.status == "ok" and ready.result.batch is None
     ]
     copies = [Contender(c.result.model_copy(), c.loader, c.target, c.weight_bytes) for c in chosen.values()]
     feeds = {cell.batch: job.feed(cell.batch) for cell in chosen}

@@ -14,6 +14,7 @@ from harness.parity.tally import Tally
 from harness.records.variants import Parity
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS
 from harness.runtimes.registry import ORT_FP32
+from harness.storage import refuse_full_disk
 from harness.tuning.arena import Arena
 from harness.tuning.journal import Journal, OutOfTime
 from harness.tuning.workshop import Candidate, Workshop
@@ -45,6 +46,7 @@ class Referee:
             except (OutOfTime, OSError, InputError):
                 raise
             except Exception as error:  # on an unforeseen graph, a rewrite may fail as well as a runtime
+                refuse_full_disk(self.job.scratch)
                 return {"error": str(error) if isinstance(error, VariantError) else describe(error)}
 
         outcome = self.journal.recall((candidate, *question), attempt, always)
@@ -77,13 +79,10 @@ class Referee:
         """The challenger's speed over the champion's, or 0 if it cannot run."""
 
         def work() -> float:
-            files, feed = (
-                (self.workshop.file(champion), self.workshop.file(challenger)),
-                self.feed(cell.batch),
+            race = self.arena.contest if careful else self.arena.duel
+            return race(
+                self.workshop.file(champion), self.workshop.file(challenger), cell, self.feed(cell.batch)
             )
-            if not careful:
-                return self.arena.duel(*files, cell, feed)
-            return self.arena.contest(*files, cell, feed)
 
         return self._ask(challenger, ("gain", champion, cell), work, always) or 0.0
 
@@ -112,7 +111,7 @@ class Referee:
             outputs = self._outputs(candidate, count, always)
             for (batch, output), expected in zip(outputs, self._reference[count, self.batch], strict=True):
                 tally.add_batch(batch, expected, output)
-            exact = candidate.recipe is None and candidate.ready in (None, ORT_FP32)
+            exact = self.workshop.is_fp32(candidate)
             parity = rules.judge({self.batch: tally}, "fp32" if exact else "lower", options, count)
             if parity.passed and not exact and not candidate.ready:
                 counted = parity.top1_agreement is not None or options.metric

@@ -59,35 +59,28 @@ def _final(referee: Referee, floating: Line, int8: Line | None, tried: Line | No
     fastest_float, any_passed = line.branch(), int8 is not None
     if int8 and referee.gain(line.best, int8.best, cell, always=True) > WORTH_KEEPING:
         line = Line(int8.best, int8.name, int8.speedup, int8.parity, int8.steps, line.trials)
-    for name in referee.workshop.ready:
-        if (candidate := Candidate(ready=name)) == FP32 or name.partition("@")[2] not in (
-            "",
-            repr(tuple(cell)),
-        ):
+    for key, ready in referee.workshop.ready.items():
+        if (candidate := Candidate(ready=key)) == FP32 or not ready.serves(cell):
             continue
         gain = referee.gain(line.best, candidate, cell, always=True)
         parity = referee.parity(candidate, always=True) if gain > 1 or not referee.journal.ran_out else None
-        line.note(label := name.partition("@")[0], gain * line.speedup, parity, referee.errors.get(candidate))
-        any_passed |= bool(parity and parity.passed)
+        line.note(ready.label, gain * line.speedup, parity, referee.errors.get(candidate))
+        any_passed |= bool(parity and parity.passed) and ready.result.precision == "lower"
         if parity and parity.passed and gain > WORTH_KEEPING:
             line.speedup, line.steps = 1, []
-            line.advance(candidate, Step(change=label, gain=line.trials[-1].speedup), parity)
-    if line.best != fastest_float.best:
-        return Outcome(line, fastest_float)
+            line.advance(candidate, Step(change=ready.label, gain=line.trials[-1].speedup), parity)
+    reason = _why_fp32(referee, any_passed, tried) if referee.workshop.is_fp32(line.best) else None
+    return Outcome(line, fastest_float, reason)
+
+
+def _why_fp32(referee: Referee, any_passed: bool, tried: Line | None) -> str:
     if any_passed:
-        return Outcome(line, fastest_float, "no lower-precision file that keeps parity is faster")
+        return "no lower-precision file that keeps parity is faster"
     if referee.journal.ran_out:
-        return Outcome(line, fastest_float, "time ran out before a lower-precision file passed parity")
-    failures = (
-        tried.parity.failures
-        if tried and tried.parity
-        else ["the model has no layer with weights to quantize"]
-    )
-    return Outcome(
-        line,
-        fastest_float,
-        f"no lower-precision file keeps parity on validation rows ({'; '.join(failures)})",
-    )
+        return "time ran out before a lower-precision file passed parity"
+    if not tried or not tried.parity:
+        return "the model has no layer with weights to quantize"
+    return f"no lower-precision file keeps parity on validation rows ({'; '.join(tried.parity.failures)})"
 
 
 def search(referee: Referee, cells: list[Cell], rows: int) -> dict[Cell, Outcome]:

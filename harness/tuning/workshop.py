@@ -13,8 +13,10 @@ from harness.graph.files import save
 from harness.graph.names import nodes_in_layers
 from harness.graph.prepare import prepare
 from harness.graph.shield import shield_float_layers
+from harness.measure.lanes import Cell
 from harness.quantize.quantizer import Quantizer, Recipe
 from harness.quantize.standard import as_standard
+from harness.records.variants import VariantResult
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS, Move, apply_moves
 from harness.storage import value_hash
 
@@ -34,11 +36,26 @@ class Candidate:
         return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
 
 
+@dataclass(frozen=True)
+class ReadyFile:
+    """FP32, a plain INT8 recipe, or what an earlier search chose."""
+
+    result: VariantResult
+    path: Path
+
+    @property
+    def label(self) -> str:
+        return self.result.name if self.result.batch is None else "the file tuned earlier"
+
+    def serves(self, cell: Cell) -> bool:
+        return self.result.batch is None or (self.result.batch, self.result.threads) == cell
+
+
 class Workshop:
     def __init__(
         self,
         job: BuildJob,
-        ready: dict[str, Path],
+        ready: dict[str, ReadyFile],
         for_onnxruntime: bool,
         threads: int,
         cache: Path,
@@ -46,8 +63,11 @@ class Workshop:
     ) -> None:
         self.job, self.ready, self.for_onnxruntime = job, ready, for_onnxruntime
         self.threads, self.cache, self.pause = threads, cache, pause
-        self.prepared = prepare(job.fp32, job.scratch)
-        self.kept_float = tuple(nodes_in_layers([str(n.name) for n in self.prepared.graph], job.keep_float))
+        prepared = prepare(job.fp32, job.scratch)
+        self.kept_float = tuple(nodes_in_layers([str(node.name) for node in prepared.graph], job.keep_float))
+        self._float_graphs: dict[tuple[int, ...], ir.Model | None] = {
+            (): prepared
+        }  # they share their weights
         self._quantizer: tuple[tuple[int, ...], Quantizer] | None = None
         self._quantized: tuple[Candidate, ir.Model] | None = None
         self._files: dict[Candidate, Path] = {}
@@ -55,10 +75,18 @@ class Workshop:
 
     def float_graph(self, rewrites: tuple[int, ...]) -> ir.Model | None:
         """None where the last rewrite matches nothing."""
-        model: ir.Model | None = self.prepared.clone()
-        for index in rewrites:
-            model = model and ON_FLOAT_GRAPHS[index].apply(model)
-        return model
+        if rewrites not in self._float_graphs:
+            earlier = self.float_graph(rewrites[:-1])
+            self._float_graphs[rewrites] = earlier and ON_FLOAT_GRAPHS[rewrites[-1]].apply(earlier)
+        model = self._float_graphs[rewrites]
+        return model and model.clone()
+
+    def is_fp32(self, candidate: Candidate) -> bool:
+        return (
+            self.ready[candidate.ready].result.precision == "fp32"
+            if candidate.ready
+            else not candidate.recipe
+        )
 
     def quantizer(self, rewrites: tuple[int, ...]) -> Quantizer:
         if self._quantizer is None or self._quantizer[0] != rewrites:
@@ -83,7 +111,7 @@ class Workshop:
 
     def write(self, candidate: Candidate, path: Path) -> None:
         if candidate.ready:
-            save(ir.load(self.ready[candidate.ready], format="protobuf"), path)
+            save(ir.load(self.ready[candidate.ready].path, format="protobuf"), path)
             return
         model = self.graph(candidate)
         if self.for_onnxruntime:
@@ -93,7 +121,7 @@ class Workshop:
 
     def file(self, candidate: Candidate) -> Path:
         if candidate.ready:
-            return self.ready[candidate.ready]
+            return self.ready[candidate.ready].path
         path = self._files.pop(candidate, None)
         if path is None:
             self.write(candidate, path := self.job.scratch / f"candidate-{next(self._numbers)}.onnx")

@@ -5,14 +5,14 @@ import errno
 import logging
 import os
 import pickle
-import pkgutil
 import signal
 import sys
 import traceback
 import warnings
 from typing import Any, BinaryIO
 
-from harness.errors import HarnessError, InputError, VariantError, describe
+from harness.errors import HarnessError, VariantError, describe
+from harness.imports import resolve_for_good
 from harness.progress import log
 
 PR_SET_PDEATHSIG = 1
@@ -49,14 +49,14 @@ def main() -> None:
         request = pickle.load(requests)
         try:
             function, arguments = pickle.loads(request)
-            send(replies, "result", pkgutil.resolve_name(function)(*arguments))
+            send(replies, "result", resolve_for_good(function)(*arguments))
         except HarnessError as error:
             send(replies, "error", error)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             # A full disk is no fault of the variant, and must stop the run before it replaces anything.
-            kind = InputError if getattr(error, "errno", None) in DISK_FULL else VariantError
-            send(replies, "error", kind(describe(error)))
+            disk_full = isinstance(error, OSError) and error.errno in DISK_FULL
+            send(replies, "error", error if disk_full else VariantError(describe(error)))
 
 
 if __name__ == "__main__":

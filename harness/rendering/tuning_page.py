@@ -1,0 +1,75 @@
+"""The report of a search."""
+
+from collections.abc import Iterator
+
+from harness.records.tuning import Trial, TunedFile, Tuning
+from harness.rendering import figures
+from harness.rendering.loading import loading_blocks
+from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
+
+
+def trade_off_plot(variant: str, batch: int, threads: int) -> str:
+    return f"{variant}-b{batch}-t{threads}.png"
+
+
+def _cost(tuned: TunedFile) -> str:
+    return figures.accuracy_cost(tuned.parity, "fp32" if tuned.reason else "lower")
+
+
+def _ratio(value: float | None) -> str:
+    return f"{figures.times(value)}×" if value else figures.NOTHING
+
+
+def _row(tuned: TunedFile) -> dict[str, object]:
+    return {
+        "batch": tuned.batch,
+        "threads": tuned.threads,
+        "file": tuned.file,
+        "per call": figures.duration(tuned.median_us, figures.digits_of(tuned)),
+        "over FP32 (95%)": figures.speedup(tuned),
+        "over plain INT8": _ratio(tuned.speedup_over_plain),
+        "cost in accuracy (95%)": _cost(tuned),
+    }
+
+
+def _facts(tuned: TunedFile) -> Iterator[str]:
+    for step in tuned.steps:
+        yield f"{_ratio(step.gain) if step.gain else f'{step.gain_db:+.1f} dB'}: {step.change}"
+    if tuned.reason:
+        yield f"The answer is FP32: {tuned.reason}."
+    if tuned.out_of_time:
+        yield "Time ran out; run it again to go on from here."
+    if tuned.other_operators:
+        yield f"Operators beyond standard ONNX: {', '.join(tuned.other_operators)}."
+
+
+def _trial_row(trial: Trial) -> dict[str, object]:
+    outcome = ("; ".join(trial.parity.failures) or "passes") if trial.parity else figures.NOTHING
+    return {
+        "candidate": trial.name,
+        "on validation rows": trial.error or outcome,
+        "over FP32": _ratio(trial.speedup),
+        "signal to noise": figures.decibels(trial.parity.sqnr_db if trial.parity else None),
+    }
+
+
+def tuning_summary(tuning: Tuning) -> Iterator[Block]:
+    first = tuning.files[0]
+    yield Heading(f"{tuning.model}: {tuning.variant}", 1)
+    yield Text(
+        f"At {figures.cell(first.batch, first.threads)}, ship {first.file}: "
+        f"{figures.speedup(first)} as fast as the FP32 file. Cost in accuracy: {_cost(first)}.",
+        strong=True,
+    )
+    yield Table([_row(tuned) for tuned in tuning.files], text_columns=3)
+    for tuned in tuning.files:
+        yield Heading(figures.cell(tuned.batch, tuned.threads).capitalize())
+        yield Bullets(list(_facts(tuned)))
+        yield Picture(trade_off_plot(tuning.variant, tuned.batch, tuned.threads), "Speed against accuracy")
+        yield Table([_trial_row(trial) for trial in tuned.trials], 2, f"All {len(tuned.trials)} candidates")
+
+
+def tuning_page(tuning: Tuning) -> Iterator[Block]:
+    yield from tuning_summary(tuning)
+    files = [(tuning.variant, tuned.file, tuned.batch, tuned.threads) for tuned in tuning.files]
+    yield from loading_blocks(files, tuning.export_folder or "", tuning.signature)
