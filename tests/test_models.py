@@ -1,6 +1,7 @@
 """Users' models, in every form and with the habits that break exporters."""
 
 import dataclasses
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -129,7 +130,7 @@ class Untraceable(nn.Module):
             raise ValueError("it takes three channels")
         for block in self.blocks:
             x = block(x)
-        return self.head(x.mean((2, 3)).to(self.head.weight.dtype))
+        return self.head(x.mean((2, 3)).to(self.head.weight.dtype).to(next(self.parameters()).dtype))
 
 
 def test_a_model_that_pytorchs_quantizer_cannot_trace_is_quantized_in_parts():
@@ -138,6 +139,22 @@ def test_a_model_that_pytorchs_quantizer_cannot_trace_is_quantized_in_parts():
     assert (variant.status, variant.recipe["mode"]) == ("ok", "graph, in 2 parts")
     assert variant.kernels == Kernels(integer={"quantized ConvReLU2d": 1, "quantized Linear": 1})
     assert variant.parity.sqnr_db > 25
+
+
+class Unquantizable(nn.Module):
+    def forward(self, x):
+        return x * len(x.shape[1:]) if x.shape[1] else x
+
+
+def test_an_int8_variant_that_failed_is_tried_again_only_when_named(caplog):
+    def attempts(**options):
+        caplog.clear()
+        manifest = harness.export(Unquantizable(), data=normal(20, 3), **options)
+        assert statuses(manifest)["torch-int8"] == "failed"
+        return caplog.text.count("Making model.torch-int8.pt")
+
+    caplog.set_level(logging.INFO, "harness")
+    assert [attempts(variants="torch-int8"), attempts(), attempts(variants="torch-int8")] == [1, 0, 1]
 
 
 class FixedBatch(nn.Linear):

@@ -13,7 +13,7 @@ from support import QUICK, Net, cli, is_running, mlp, normal, snapshot, workers
 import harness
 from harness import telemetry
 from harness.measure import machine
-from harness.measure.lanes import Cell, Contender
+from harness.measure.lanes import Cell, Contender, load_together, open_lanes
 from harness.measure.session import measure
 from harness.options import Options
 from harness.records.variants import VariantResult
@@ -123,3 +123,16 @@ def test_a_stopped_run_leaves_no_process_and_the_earlier_report(tmp_path, sent, 
         time.sleep(0.05)
     assert not any(map(is_running, started))
     assert snapshot("reports/a-vs-b") == {"report.md": b"earlier"}
+
+
+def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):
+    path = digits_run[0] / "exports/forgecnn/model.torch-int8.pt"
+    contender = Contender(
+        VariantResult(name="a", status="ok"), "harness.runtimes.torch_int8:load", Target(path)
+    )
+    with open_lanes([contender], 60) as (lane,):
+        (worker,) = workers()
+        before = worker.num_threads()
+        load_together([lane], 1)
+        assert lane.call("warm_up", 128, {"x": normal(128, 1, 8, 8)})
+        assert worker.num_threads() == before

@@ -83,6 +83,7 @@ class Maker:
             for leftover in (path, *files.possible_side_files(path)):
                 leftover.unlink(missing_ok=True)
             self._fail(variant, error)
+            self.results[variant.name].lasting = worker.alive and not isinstance(error, Unavailable)
             return
         result = VariantResult(name=variant.name, status="ok", precision=variant.precision)
         result.recipe, result.kernels = (built.recipe, built.kernels) if built else ({}, None)

@@ -60,5 +60,8 @@ def reusable(job: Job, old: Manifest, new: Manifest, folder: Path) -> Iterator[V
     same_calibration, same_check = unchanged(old, new, "calibration"), unchanged(old, new, "check")
     for result in old.variants:
         usable = result.runs and result.parity is not None and result.name in variant_names()
-        if usable and _fits(result, job, same_calibration) and files.is_intact(result, folder):
+        if result.lasting and result.precision == "lower":
+            if same_calibration and result.name not in (job.options.variants or ()):  # naming it tries again
+                yield result
+        elif usable and _fits(result, job, same_calibration) and files.is_intact(result, folder):
             yield result.model_copy(deep=True, update={} if same_check else {"parity": None})

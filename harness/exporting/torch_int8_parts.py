@@ -18,6 +18,7 @@ class Part(nn.Module):
     def __init__(self, graph: nn.Module, original: nn.Module) -> None:
         super().__init__()
         self.graph_module = graph
+        self.float_type = nn.Parameter(torch.zeros(0))  # models read their type from their first parameter
         vars(self)["original"] = original.requires_grad_(False)  # not a child, so that it is not saved
 
     def forward(self, value: torch.Tensor) -> Any:
@@ -27,7 +28,7 @@ class Part(nn.Module):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("_"):
+            if name.startswith("_") or "original" not in vars(self):
                 raise
             return getattr(self.original, name)
 

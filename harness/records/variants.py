@@ -37,6 +37,7 @@ class VariantResult(BaseModel):
     name: str
     status: Status
     reason: str | None = None
+    lasting: bool = False  # a failure that the same inputs would repeat, unlike a crash or a hang
     precision: Literal["fp32", "lower"] = "fp32"
     file: str | None = None
     side_files: list[str] = []

@@ -14,7 +14,8 @@ def _converted(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
-def load(target: Target, threads: int) -> Runner:
+@torch_eager.on_threads
+def load(target: Target) -> Runner:
     assert target.module is not None
     network = load_network(target.module)
     module: Any = network.module
@@ -33,4 +34,4 @@ def load(target: Target, threads: int) -> Runner:
                 raise Unavailable("the model calls view() on a feature map; reshape() would work") from None
             raise
 
-    return torch_eager.runner(network, threads, forward)
+    return torch_eager.runner(network, forward)

@@ -24,7 +24,7 @@ def require_compiler() -> None:
         raise Unavailable(f"needs a C++ compiler: {compiler} is not on PATH (CXX names another)")
 
 
-def compiled_runner(network: Network, threads: int) -> Runner:
+def compiled_runner(network: Network) -> Runner:
     require_compiler()
     dynamo: Any = torch._dynamo
     dynamo.reset()
@@ -35,14 +35,15 @@ def compiled_runner(network: Network, threads: int) -> Runner:
 
     def compile_for(feed: Arrays | None) -> Bind:
         compiled = torch.compile(network.module, dynamic=feed is None)
-        return torch_eager.runner(network, threads, compiled).bind
+        return torch_eager.runner(network, compiled).bind
 
-    eager = torch_eager.runner(network, threads)
+    eager = torch_eager.runner(network)
     return compiling_runner(compile_for, eager.read, eager.context)
 
 
-def load(target: Target, threads: int) -> Runner:
+@torch_eager.on_threads
+def load(target: Target) -> Runner:
     assert target.module is not None
     if target.module.form == "torchscript":
         raise Unavailable("torch.compile cannot take a TorchScript file")
-    return compiled_runner(load_network(target.module), threads)
+    return compiled_runner(load_network(target.module))

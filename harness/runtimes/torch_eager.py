@@ -15,9 +15,18 @@ from harness.sources.modules import load_network, shared_network
 from harness.sources.network import Network, named_outputs, to_tensors
 
 
-def runner(network: Network, threads: int, function: Callable[..., Any] | None = None) -> Runner:
+def on_threads(load: Callable[[Target], Runner]) -> Callable[[Target, int], Runner]:
+    """Sets the thread count before loading. A spare thread that loading started would spin in timed calls."""
+
+    def loader(target: Target, threads: int) -> Runner:
+        torch.set_num_threads(threads)
+        return load(target)
+
+    return loader
+
+
+def runner(network: Network, function: Callable[..., Any] | None = None) -> Runner:
     """Calls the network, or a function that stands in for it."""
-    torch.set_num_threads(threads)
 
     def bind(feed: Arrays) -> Callable[[], Any]:
         args, kwargs = network.arguments(to_tensors(feed))
@@ -30,16 +39,18 @@ def runner(network: Network, threads: int, function: Callable[..., Any] | None =
     return Runner(bind, read, torch.inference_mode)
 
 
-def load(target: Target, threads: int) -> Runner:
+@on_threads
+def load(target: Target) -> Runner:
     assert target.module is not None
-    return runner(load_network(target.module), threads)
+    return runner(load_network(target.module))
 
 
-def load_for_probing(target: Target, threads: int) -> Runner:
+@on_threads
+def load_for_probing(target: Target) -> Runner:
     """As `load`, with errors that name the layer."""
     assert target.module is not None
     network = shared_network(target.module)
-    plain = runner(network, threads)
+    plain = runner(network)
 
     def call(feed: Arrays) -> Any:
         try:

@@ -7,5 +7,6 @@ from harness.runtimes.base import Runner, Target
 from harness.sources.network import Network
 
 
-def load(target: Target, threads: int) -> Runner:
-    return torch_eager.runner(Network(torch.jit.load(target.path)), threads)
+@torch_eager.on_threads
+def load(target: Target) -> Runner:
+    return torch_eager.runner(Network(torch.jit.load(target.path)))
