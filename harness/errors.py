@@ -2,6 +2,8 @@
 
 import re
 
+TORCHSCRIPT_TRACEBACK = re.compile(r"The following operation failed in the TorchScript .*RuntimeError: ")
+
 
 class HarnessError(Exception):
     """The base of every error that the harness raises on purpose."""
@@ -26,5 +28,5 @@ def describe(error: BaseException, limit: int = 400) -> str:
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())
     if isinstance(error, HarnessError):
         return text
-    text = f"{type(error).__name__}: {text}"
+    text = f"{type(error).__name__}: {TORCHSCRIPT_TRACEBACK.sub('', text)}"
     return text if len(text) <= limit else text[:limit] + "…"

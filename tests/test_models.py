@@ -14,6 +14,7 @@ from torch import nn
 
 import harness
 from harness import InputError
+from harness.errors import describe
 from harness.records.manifest import Manifest
 from harness.records.variants import Kernels
 
@@ -139,6 +140,27 @@ def test_a_model_that_pytorchs_quantizer_cannot_trace_is_quantized_in_parts():
     assert (variant.status, variant.recipe["mode"]) == ("ok", "graph, in 2 parts")
     assert variant.kernels == Kernels(integer={"quantized ConvReLU2d": 1, "quantized Linear": 1})
     assert variant.parity.sqnr_db > 25
+
+
+class EverydayHabits(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(3, 4, (3, 5), padding="same"), nn.Linear(144, 4)
+
+    def forward(self, x):
+        return self.head(self.conv(x).reshape(len(x), -1))
+
+
+def test_len_of_a_batch_and_same_padding_work_in_every_variant():
+    manifest = harness.export(EverydayHabits(), data=normal(99, 3, 6, 6), output_kind="embeddings")
+    assert {variant.reason for variant in manifest.variants} == {None}
+    assert manifest.signature.fixed_batch is None
+
+
+def test_a_torchscript_error_gives_its_cause():
+    with pytest.raises(RuntimeError) as caught:
+        torch.jit.trace(lambda x: x.reshape(2, 3), torch.zeros(6))(torch.zeros(7))
+    assert describe(caught.value) == "RuntimeError: shape '[2, 3]' is invalid for input of size 7"
 
 
 class Unquantizable(nn.Module):

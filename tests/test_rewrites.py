@@ -378,3 +378,15 @@ def test_every_form_of_a_quantized_graph_has_7_bit_weights_and_computes_the_same
     as_standard(model, everywhere=True)
     assert not any(node.domain for node in model.graph)
     assert level(expected, run(model, rows)) > 50
+
+
+@pytest.mark.parametrize("standard", [False, True])
+@pytest.mark.parametrize("shape", [{}, {"alpha": 1 / 6}, {"alpha": 0.7, "beta": 0.1}])
+def test_a_hard_swish_between_convolutions_stays_on_integers(shape, standard):
+    net, rows = Net(4, 6, 6).conv(4, 16), normal(64, 4, 6, 6)
+    features = net.last
+    net.add("HardSigmoid", **shape).add("Mul", features).conv(16, 16)
+    model = quantizer(net, rows).build(Recipe())
+    assert "HardSigmoid" not in {node.op_type for node in model.graph}
+    as_standard(model, everywhere=standard)
+    assert level(run_onnx(net.model(), rows)[0], run(model, rows)) > 27

@@ -97,12 +97,22 @@ def _with_arity(module: nn.Module, count: int) -> nn.Module:
     return torch.fx.GraphModule({"flat": module}, graph).eval()
 
 
+def _spell_out_padding(model: nn.Module) -> None:
+    """Quantized convolutions take no padding="same"."""
+    for layer in model.modules():
+        if isinstance(layer, CONVOLUTIONS) and isinstance(layer.padding, str):
+            ends = layer._reversed_padding_repeated_twice
+            if ends[::2] == ends[1::2]:
+                layer.padding = tuple(ends[::-2])
+
+
 def convert(job: BuildJob) -> tuple[Network, str]:
     assert job.module is not None
     if job.module.form in ("program", "torchscript"):
         raise Unavailable("PyTorch's quantizer needs the model's Python class")
     use_engine()
     network = load_network(job.module)
+    _spell_out_padding(network.module)
     if any(isinstance(module, _quantization().QuantStub) for module in network.module.modules()):
         return _with_stubs(network, job), "eager, with stubs"
     return _by_graph(network, job)

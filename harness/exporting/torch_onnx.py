@@ -3,6 +3,7 @@
 import ast
 import re
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 
 from harness.errors import HarnessError, InputError, VariantError, describe
 from harness.exporting.build import BuildJob, Built
-from harness.exporting.torchscript import compile_network
+from harness.exporting.torchscript import compile_network, following_len
 from harness.graph.files import save
 from harness.graph.names import name_after_layers
 from harness.runtimes import ort
@@ -48,14 +49,15 @@ def _by_torchscript(network: Network, job: BuildJob) -> ir.Model:
     path = Path(tempfile.mkdtemp(dir=job.scratch)) / "model.onnx"
     axes = {tensor.name: tensor.free_axes for tensor in (*job.signature.inputs, *job.signature.outputs)}
     has_branches = method == "scripted" or isinstance(network.module, torch.jit.ScriptModule)
-    torch.onnx.export(
-        compiled if has_branches else Flat(network, list(job.example)),
-        tuple(to_tensors(job.example).values()),
-        str(path),
-        dynamo=False,
-        dynamic_axes=axes,
-        **_names(job),
-    )
+    with following_len(network.module):
+        torch.onnx.export(
+            compiled if has_branches else Flat(network, list(job.example)),
+            tuple(to_tensors(job.example).values()),
+            str(path),
+            dynamo=False,
+            dynamic_axes=axes,
+            **_names(job),
+        )
     return ir.load(path)
 
 
@@ -68,11 +70,7 @@ def _layer(node: ir.Node) -> str:
         return (["", *ast.literal_eval(scopes)[:-1]][-1]).removeprefix("model").lstrip(".")
     parts = (node.name or "").split("/")[2:-1]
     # The older exporter repeats a Sequential's name in that of its member.
-    return (
-        ".".join(a for a, b in zip(parts, [*parts[1:], ""], strict=True) if not b.startswith(f"{a}."))
-        if parts
-        else ""
-    )
+    return ".".join(a for a, b in pairwise([*parts, ""]) if not b.startswith(f"{a}."))
 
 
 def _prove_sizes(path: Path, job: BuildJob) -> None:

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,32 @@ def _steered_by_data(flat: Flat, example: tuple[torch.Tensor, ...]) -> bool:
     return any(str(node.target).startswith(READS_A_VALUE) for node in program.graph.nodes)
 
 
+def _length(value: Any) -> Any:
+    return value.size(0) if isinstance(value, torch.Tensor) and torch.jit.is_tracing() else len(value)
+
+
+@contextmanager
+def following_len(model: torch.nn.Module) -> Iterator[None]:
+    """The tracer follows x.size(0), but would take len(x) for a constant, and so fix the batch size."""
+    kinds = {type(part) for part in model.modules() if not type(part).__module__.startswith("torch.")}
+    homes = [getattr(kind.forward, "__globals__", {}) for kind in kinds]
+    homes = [home for home in homes if "len" not in home]
+    for home in homes:
+        home["len"] = _length
+    try:
+        yield
+    finally:
+        for home in homes:
+            home.pop("len", None)
+
+
 def compile_network(network: Network, job: BuildJob) -> tuple[Any, str]:
     """A ScriptModule that takes the inputs by position, and how it was made."""
     if not hasattr(torch.jit, "trace"):
         raise Unavailable("this PyTorch has no TorchScript")
     example = tuple(to_tensors(job.example).values())
     flat = Flat(network, list(job.example))
-    with torch.no_grad(), warnings.catch_warnings(record=True) as caught:
+    with torch.no_grad(), following_len(network.module), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         traced = torch.jit.trace(flat, example, check_trace=False)
     frozen_values = [w for w in caught if str(w.message).startswith("Converting a tensor")]
@@ -47,10 +68,8 @@ def compile_network(network: Network, job: BuildJob) -> tuple[Any, str]:
             f"{describe(error, 200)}"
         ) from None
     whole = Flat(Network(scripted, network.required, network.optional, network.positional), list(job.example))
-    with torch.no_grad():
-        return torch.jit.trace(
-            whole, example, check_trace=False
-        ), "scripted"  # a scripted callee keeps its branches
+    with torch.no_grad():  # a scripted callee keeps its branches
+        return torch.jit.trace(whole, example, check_trace=False), "scripted"
 
 
 def save_frozen(network: Network, job: BuildJob, path: Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.arrays import Array
-from harness.graph.edit import CONTRIB, Editor, replace, settings, sizes
+from harness.graph.edit import CONTRIB, Editor, replace, setting, settings, sizes
 from harness.graph.tidy import tidy
 from harness.parity.tally import MASK_VALUE
 from harness.quantize.islands import RESCALERS, after_activation, is_mover, wanted_as_integers
@@ -78,7 +78,7 @@ class _Emitter:
             elif is_mover(node) and node.inputs[0] in self.integers and node.outputs[0].name in self.wanted:
                 self._mover(node)
             elif node.op_type in RESCALERS and all(value in self.integers for value in node.inputs):
-                self._rescaler(node)
+                (self._hard_sigmoid if node.op_type == "HardSigmoid" else self._rescaler)(node)
 
     def _usable(self, value: ir.Value) -> bool:
         return is_usable(self.ranges.get(str(value.name)))
@@ -113,6 +113,18 @@ class _Emitter:
                 "QuantizeLinear", edit.main(node.op_type, *inputs, **settings(node)), scale, zero
             )
             self._stand_in(edit, result, Integers(output, scale, zero))
+
+    def _hard_sigmoid(self, node: ir.Node) -> None:
+        """clip(slope × x + offset, 0, 1) has no integer kernel. An addition whose range ends there does."""
+        slope, offset = setting(node, "alpha", 0.2), setting(node, "beta", 0.5)
+        if node.outputs[0].name in self.wanted and slope > 0 and offset > 0:
+            edit, zero = Editor(node), np.uint8(0)
+            source = edit.add("DequantizeLinear", *self.integers[node.inputs[0]].inputs)  # type: ignore[index]
+            shift = edit.add("DequantizeLinear", np.uint8(1), np.float32(offset / slope), zero)
+            levels = edit.add(
+                "QuantizeLinear", edit.main("Add", source, shift), np.float32(1 / slope / 255), zero
+            )
+            self._stand_in(edit, node.outputs[0], Integers(levels, np.float32(1 / 255), zero))
 
     def _layer(self, layer: Layer) -> None:
         edit, rounded, result = Editor(layer.node), self.weights[layer.name], after_activation(layer.output)

@@ -10,7 +10,16 @@ from harness.quantize.layers import Layer
 # These only move or pick values, so they keep the scale of their input.
 MOVERS = ("MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze")
 # onnxruntime has integer kernels for these, which it picks when they lie between quantize nodes.
-RESCALERS = ("Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu")
+RESCALERS = (
+    "Add",
+    "Mul",
+    "Concat",
+    "AveragePool",
+    "GlobalAveragePool",
+    "Sigmoid",
+    "HardSigmoid",
+    "LeakyRelu",
+)
 
 
 def is_mover(node: ir.Node) -> bool:
