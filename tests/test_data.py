@@ -229,3 +229,26 @@ def test_test_samples_that_occur_in_training_are_left_out():
     assert (splits.summary.test_duplicates, sorted(splits.test.rows)) == (10, list(range(10, 50)))
     with pytest.raises(InputError, match="leaves too few"):
         make_splits(read(values[:60], (3,)), read(values[:62], (3,)), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("raw.tsv", 'Text\tlabel\n"Never again" she said\t0\n# 1 for me\t1\n"Open, then\t1\n'),
+        ("quoted.tsv", 'text\tlabel\n"""Never again"" she said"\t0\n# 1 for me\t1\n"""Open, then"\t1\n'),
+        (
+            "titled.csv",
+            'Reviews\n\ntext;label\n"""Never again"" she said";0\n# 1 for me;1\n"""Open, then";1\n',
+        ),
+    ],
+)
+def test_sentences_keep_their_quotation_marks_and_hashes(name, content):
+    transformers = pytest.importorskip("transformers")
+    words = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"])}
+    transformers.BertTokenizer(vocab=words).save_pretrained("tokenizer")
+    Path(name).write_text(content)
+    samples = read(
+        name, facts=Facts([InputSpec("input_ids", "int64")], takes_text=True, processor="tokenizer")
+    )
+    assert samples.texts == ['"Never again" she said', "# 1 for me", '"Open, then']
+    assert samples.labels.tolist() == [0, 1, 1]

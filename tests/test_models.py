@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from harness import InputError
 from harness.errors import describe
 from harness.records.manifest import Manifest
 from harness.records.variants import Kernels
+from harness.sources.facts import Facts, InputSpec
 
 
 def statuses(result):
@@ -271,3 +273,26 @@ def test_a_broken_model_file_is_named_with_its_cause(name, content, cause):
     Path(name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name} .*{cause}"):
         harness.compare(name)
+
+
+@pytest.mark.parametrize(("head", "kind"), [("LMHeadModel", "logits"), ("ForSequenceClassification", None)])
+def test_one_label_means_a_score_only_for_a_classifier(head, kind):
+    transformers = pytest.importorskip("transformers")
+    from harness.sources.hub_model import add_facts
+
+    config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9, num_labels=1)
+    add_facts(facts := Facts([InputSpec("input_ids")]), getattr(transformers, f"GPT2{head}")(config))
+    assert facts.output_kinds.get("logits") == kind
+
+
+def test_large_outputs_are_checked_a_few_samples_at_a_time():
+    def peak(count):
+        tracemalloc.start()
+        harness.export("wide.onnx", test_data=normal(count, 2), variants="ort-fp32", name=str(count))
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    Net(2).add("Tile", np.array([1, 2**17])).save("wide.onnx")
+    assert peak(160) < 1.5 * peak(16)

@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -25,18 +26,22 @@ INDEX_HEADINGS = ("", "unnamed: 0")
 Row = tuple[int, list[str]]  # its line number, and its cells
 
 
-def split_rows(text: str, separator: str, source: str) -> Iterator[Row]:
+def split_rows(text: str, separator: str, source: str, **dialect: Any) -> Iterator[Row]:
     """The rows that hold anything, without their empty cells at the end."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("# "):
+            if cells:
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"{source}, row {reader.line_num}: {error}") from None
+
+
+def _without_comments(text: str, separator: str, source: str) -> Iterator[Row]:
+    return (row for row in split_rows(text, separator, source) if not row[1][0].startswith("# "))
 
 
 def _number(cell: str) -> float | None:
@@ -58,7 +63,7 @@ def _separator(text: str, source: str) -> str:
     start = "".join(itertools.islice((line for line in io.StringIO(text) if line.strip()), ROWS_SNIFFED))
 
     def score(separator: str) -> float:
-        rows = [cells for _, cells in split_rows(start[-100_000:], separator, source)]
+        rows = [cells for _, cells in _without_comments(start[-100_000:], separator, source)]
         shares = [_count_numbers(cells) / len(cells) for cells in rows if len(cells) > 1]
         return sum(shares)
 
@@ -73,7 +78,7 @@ def _is_header(cells: list[str]) -> bool:
 
 def _body(text: str, source: str) -> tuple[list[str] | None, int, Iterator[Row]]:
     """The header, the width, and the rows below any title and header."""
-    rows = split_rows(text, _separator(text, source), source)
+    rows = _without_comments(text, _separator(text, source), source)
     start = list(itertools.islice(rows, ROWS_SNIFFED))
     widths = Counter(len(cells) for _, cells in start if not _is_header(cells) and _count_numbers(cells))
     if not widths:

@@ -1,5 +1,6 @@
 """Lines of text, or a table with a `text` column, for a model that has a tokenizer."""
 
+import csv
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from harness.data.arrays import LABEL_NAMES
 from harness.data.labels import label_by_name, label_by_value
 from harness.data.needs import Needs
 from harness.data.samples import Samples, digest
-from harness.data.tables import ROWS_SNIFFED, split_rows
+from harness.data.tables import ROWS_SNIFFED, Row, split_rows
 from harness.errors import InputError
 from harness.sources.processors import tokenizer
 from harness.storage import read_text
@@ -87,11 +88,19 @@ def read_text_file(path: Path, needs: Needs) -> list[Samples]:
         for line, header in itertools.islice(split_rows(text, separator, str(path)), ROWS_SNIFFED):
             headings = [cell.lower() for cell in header]
             if set(headings) & set(TEXT_HEADINGS) and (len(headings) > 1 or separator == ","):
-                rows = {
-                    number: cells for number, cells in split_rows(text, separator, str(path)) if number > line
-                }
+                rows = {n: cells for n, cells in _rows(text, separator, str(path)) if n > line}
                 return [_from_rows(rows, headings, path, needs)]
     raise InputError(f"{path} has no column named text; plain lines of text go in a .txt file")
+
+
+def _rows(text: str, separator: str, source: str) -> list[Row]:
+    """Tab-separated text is often saved without quoting, and its quotation marks are then its own."""
+    try:
+        return list(split_rows(text, separator, source, strict=separator == "\t"))
+    except InputError:
+        if separator != "\t":
+            raise
+        return list(split_rows(text, separator, source, quoting=csv.QUOTE_NONE))
 
 
 def _from_rows(rows: dict[int, list[str]], headings: list[str], path: Path, needs: Needs) -> Samples:

@@ -21,7 +21,7 @@ CHUNK_SAMPLES = 256
 SECONDS_PER_OTHER_SIZE = 0.15
 FEWEST_SAMPLES = 16  # at any batch size: the ratio of signal to noise in one sample says little
 ODD_BATCH = 3
-LARGE_BATCH_INPUTS = Budget(2**24, 8, 128)  # bytes
+LARGE_BATCH_VALUES = Budget(2**24, 8, 128)  # bytes of inputs, or of outputs
 LARGE_BATCH_WEIGHTS = Budget(2**30, 8, 128)  # bytes of weights times samples
 
 
@@ -29,7 +29,8 @@ def proving_batches(signature: Signature, split: Split, weight_bytes: int) -> li
     """A large size, an odd one and 1: a file that takes these takes any."""
     if signature.fixed_batch:
         return [signature.fixed_batch]
-    large = min(LARGE_BATCH_INPUTS.count(split.sample_bytes), LARGE_BATCH_WEIGHTS.count(weight_bytes))
+    sample_bytes = max(split.sample_bytes, signature.output_bytes)
+    large = min(LARGE_BATCH_VALUES.count(sample_bytes), LARGE_BATCH_WEIGHTS.count(weight_bytes))
     return [large, ODD_BATCH, 1]
 
 
@@ -115,7 +116,7 @@ class Checker:
         record_speed: bool = True,
     ) -> dict[str, Tally]:
         tallies = {lane.key: Tally(self.signature, self.options.metric is not None) for lane in lanes}
-        for group in _chunks(batches, chunk):
+        for group in _chunks(batches, chunk, self.signature.output_bytes):
             answers = self._run(lanes, group)
             if answers[0] is None:
                 break
@@ -146,13 +147,13 @@ class Checker:
         return answers
 
 
-def _chunks(batches: Iterable[Batch], samples: int) -> Iterator[list[Batch]]:
-    """Several batches to a message, where they are small."""
+def _chunks(batches: Iterable[Batch], samples: int, output_bytes: int) -> Iterator[list[Batch]]:
+    """Several batches to a message, where they and their outputs are small."""
     chunk: list[Batch] = []
     size = count = 0
     for batch in batches:
         chunk.append(batch)
-        size += sum(array.nbytes for array in batch.feed.values())
+        size += sum(array.nbytes for array in batch.feed.values()) + batch.count * output_bytes
         count += batch.count
         if size >= CHUNK_BYTES or count >= samples:
             yield chunk

@@ -1,10 +1,13 @@
 """Records that describe a model and its data."""
 
+import math
 from typing import Any
 
 from pydantic import BaseModel
 
 from harness.options import OutputKind
+
+USUAL_FREE_SIZE = 128
 
 
 class Tensor(BaseModel):
@@ -24,6 +27,14 @@ class Signature(BaseModel):
     fixed_batch: int | None = None
     timed_shapes: dict[str, list[int]]  # of one sample
     other_shapes: dict[str, list[int]] | None = None  # at which free sizes were proven free
+
+    @property
+    def output_bytes(self) -> int:
+        """A rough figure for one sample."""
+        shapes = (
+            [n if isinstance(n, int) else USUAL_FREE_SIZE for n in each.shape[1:]] for each in self.outputs
+        )
+        return sum(4 * math.prod(shape) for shape in shapes)
 
 
 class DataSummary(BaseModel):

@@ -57,7 +57,8 @@ def add_facts(facts: Facts, model: Any) -> None:
     if names and not any(re.fullmatch(r"LABEL_\d+", name) for name in names):
         facts.classes, facts.pretrained_classes = names, True
     facts.output_kinds = dict.fromkeys(EMBEDDING_OUTPUTS, "embeddings")
-    if config.problem_type != "regression" and config.num_labels > 1:
+    is_score = config.problem_type == "regression" or config.num_labels == 1
+    if not (is_score and "Classification" in type(model).__name__):  # a language model's labels mean nothing
         facts.output_kinds |= dict.fromkeys(LOGIT_OUTPUTS, "logits")
     wanted = "tokenizer_config.json" if facts.takes_text else "preprocessor_config.json"
     if config.name_or_path:

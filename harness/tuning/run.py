@@ -1,6 +1,5 @@
 """Sets a search up within its time, runs it, and stores what it chose."""
 
-import math
 from contextlib import ExitStack
 from dataclasses import replace
 from time import monotonic
@@ -13,7 +12,6 @@ from harness.exporting.exported import Exported
 from harness.exporting.making import build_job
 from harness.measure import machine
 from harness.measure.lanes import Cell
-from harness.records.model import Signature
 from harness.records.tuning import Tuning
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Variant
@@ -33,7 +31,6 @@ CALIBRATION = Budget(10**12, 64, 4096)
 VALIDATION = Budget(4 * 10**12, 200, 5000)
 QUICK_LOOK = Budget(2 * 10**11, 24, 5000)
 KEPT_OUTPUTS = Budget(2**28, 24, 5000)  # bytes of the reference's outputs
-USUAL_FREE_SIZE = 128
 CONFIRMING_SHARE, MOST_CONFIRMING_SECONDS = 0.08, 15
 START_UP_SECONDS = 2
 MOST_RESERVED = 0.4
@@ -52,11 +49,6 @@ def _ready_files(exported: Exported, variant: Variant) -> dict[str, ReadyFile]:
     return {
         r.key: ReadyFile(r, exported.folder / r.file) for r in results if r.file and r.runs and competes(r)
     }
-
-
-def _output_bytes(signature: Signature) -> int:
-    shapes = (tensor.shape[1:] for tensor in signature.outputs)
-    return sum(4 * math.prod(n if isinstance(n, int) else USUAL_FREE_SIZE for n in shape) for shape in shapes)
 
 
 def _open_journal(exported: Exported, variant: Variant, seconds: float) -> Journal:
@@ -86,7 +78,7 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     given, ready = build_job(job, exported.folder), _ready_files(exported, variant)
     calibration = given.calibration.first(job.options.calibration_samples or CALIBRATION.count(exported.macs))
     given = replace(given, calibration=calibration)
-    rows = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(_output_bytes(job.signature)))
+    rows = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(job.signature.output_bytes))
     with ExitStack() as stack:
         arena = Arena(variant.loader, job.options.timeout, stack)
 
