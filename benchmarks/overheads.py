@@ -1,6 +1,6 @@
 """The speed and memory of the harness itself, through its command line.
 
-    python benchmarks/overheads.py [measuring export memory sweep commands]
+    python benchmarks/overheads.py [measuring export memory sweep]
 
 It works in a temporary folder, on data that it makes.
 """
@@ -14,7 +14,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import psutil
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -146,36 +145,8 @@ def sweep():
             process.kill()
 
 
-def commands():
-    """Each on ForgeCNN, in this order, with the embedded digits and with ten noisy copies of them."""
-    digits, rows = load_digits(), {}
-    for copies in (1, 10):
-        values = np.tile(digits.data, (copies, 1))
-        noisy = (values + np.random.default_rng(0).integers(-1, 2, values.shape)).clip(0, 16)
-        np.savetxt(
-            table := f"{copies}.csv", np.column_stack([noisy, np.tile(digits.target, copies)]), "%d", ","
-        )
-        cell, given = ["--batch", 32, "--threads", 1], ["forgecnn", "--name", copies]
-        steps = {
-            "train": ["--data", table],
-            "export": [],
-            "inspect": [],
-            "predict": [table],
-            "explain": cell,
-            "tune": cell,
-            "compare": [*cell, "--seconds", 1],
-        }
-        seconds = {name: command(name, *given, *more)[0] for name, more in steps.items()}
-        seconds |= {
-            "report": command("report", f"reports/{copies}/results.json")[0],
-            "--help": command("--help")[0],
-        }
-        rows[f"{len(values):,} rows"] = {name: f"{value:.1f} s" for name, value in seconds.items()}
-    print(pd.DataFrame(rows).T.to_markdown())
-
-
 if __name__ == "__main__":
-    for part in (measuring, export, memory, sweep, commands):
+    for part in (measuring, export, memory, sweep):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)

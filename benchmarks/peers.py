@@ -28,7 +28,7 @@ from harness.rendering import figures
 QUIET = os.environ | {"CI": "1", "OLIVE_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
 # onnxruntime's histogram calibrators, which Olive's search tries, hold every activation of every row.
 CALIBRATION_BYTES, MOST_CALIBRATION_ROWS = 25 * 10**6, 1024
-SEARCH = {"execution_order": "joint", "sampler": "tpe", "seed": 0, "max_iter": 100, "max_time": 240}
+SEARCH = {"execution_order": "joint", "sampler": "tpe", "seed": 0, "max_iter": 100, "max_time": 180}
 # Polygraphy has no quantizer for onnxruntime, so its user starts with the stock one.
 QUANTIZE = """
 import sys, numpy as np

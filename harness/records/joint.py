@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
 from harness.records.base import Stored
 from harness.records.results import Results
+from harness.records.variants import Parity
 
 
 class Best(BaseModel):
@@ -25,6 +26,8 @@ class Best(BaseModel):
     speedup_high: float
     accuracy_change: float | None
     cost_per_million: float | None
+    precision: Literal["fp32", "lower"] = "fp32"
+    parity: Parity | None = None
 
 
 class Joint(Stored):
@@ -43,7 +46,7 @@ class Joint(Stored):
             price = price_of(run.machine.cpu, prices or {}) or run.machine.price_per_hour
             for choice in run.recommendations:
                 timing = run.timing(choice.variant, choice.batch, choice.threads)
-                parity = run.variant(choice.variant).at(choice.batch, choice.threads).parity
+                variant = run.variant(choice.variant).at(choice.batch, choice.threads)
                 hours_per_million = timing.median_us / choice.batch / 3600
                 best.append(
                     Best(
@@ -52,7 +55,9 @@ class Joint(Stored):
                         cores=run.machine.usable_cores,
                         file=choice.file,
                         baseline=run.baseline,
-                        accuracy_change=parity.accuracy_change if parity else None,
+                        accuracy_change=variant.parity.accuracy_change if variant.parity else None,
+                        precision=variant.precision,
+                        parity=variant.parity,
                         cost_per_million=None if price is None else price * hours_per_million,
                         **timing.model_dump(include=set(Best.model_fields)),
                     )

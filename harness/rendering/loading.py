@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from harness.records.model import Signature
+from harness.records.results import Results
 from harness.rendering import figures
 from harness.rendering.markup import Block, Code, Heading, Text
 
@@ -15,7 +16,8 @@ import onnxruntime
 
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = {threads}
-session = onnxruntime.InferenceSession({path!r}, options, providers=["CPUExecutionProvider"])
+path = {path!r}
+session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 outputs = session.run(None, inputs)"""
 OPENVINO = """\
 import os
@@ -84,3 +86,8 @@ def loading_blocks(
         if len(files) > len(examples):
             yield Text("For another row of the first table, put in its file and its thread count.")
         yield from (Code(code, "python") for code in examples.values())
+
+
+def loading_recommended(results: Results) -> Iterator[Block]:
+    files = [(row.variant, row.file, row.batch, row.threads) for row in results.recommendations]
+    return loading_blocks(files, results.export_folder, results.signature)

@@ -8,7 +8,7 @@ from harness.records.variants import Kernels, VariantResult
 from harness.rendering import figures
 from harness.rendering.explanation_page import why
 from harness.rendering.layers_page import layer_blocks
-from harness.rendering.loading import loading_blocks
+from harness.rendering.loading import loading_recommended
 from harness.rendering.markup import Block, Bullets, Code, Heading, Picture, Table, Text
 from harness.rendering.verdict import verdict
 
@@ -196,5 +196,4 @@ def results_page(results: Results) -> Iterator[Block]:
     if results.command:
         yield Heading("Repeat this run")
         yield Code(results.command, "sh" if results.command.startswith("python") else "python")
-    files = [(row.variant, row.file, row.batch, row.threads) for row in results.recommendations]
-    yield from loading_blocks(files, results.export_folder, results.signature)
+    yield from loading_recommended(results)

@@ -1,12 +1,14 @@
 """The pages of the commands that have little to say."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
-from harness.records.joint import Joint
+from harness.records.joint import Best, Joint
 from harness.records.manifest import Manifest
 from harness.records.predictions import Predictions
 from harness.records.training import Training
 from harness.rendering import figures
+from harness.rendering.loading import loading_recommended
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
 from harness.rendering.results_page import data_lines
 
@@ -63,31 +65,42 @@ def predictions_page(result: Predictions) -> Iterator[Block]:
     yield Table(rows, text_columns=3)
 
 
-def joint_page(joint: Joint) -> Iterator[Block]:
+def _cpu(best: Best) -> str:
+    return best.cpu + (f", {figures.count(best.cores, 'core')}" if best.cores else "")
+
+
+def _best_row(best: Best, with_cpu: bool) -> dict[str, object]:
+    return {
+        "CPU": _cpu(best) if with_cpu else "",
+        "ship": f"{best.variant}: {PurePath(best.file).name}" if best.file else best.variant,
+        "batch": best.batch,
+        "threads": best.threads,
+        "per call": figures.duration(best.median_us, figures.digits_of(best)),
+        "speedup (95%)": figures.speedup(best),
+        "effect on accuracy (95%)": figures.accuracy_cost(best.parity, best.precision),
+        "cost per million": figures.rounded(best.cost_per_million),
+    }
+
+
+def joint_summary(joint: Joint) -> Iterator[Block]:
     yield Heading("The best variant for each model and CPU", 1)
-    yield Table(
-        [
-            {
-                "model": best.model,
-                "CPU": best.cpu + (f", {figures.count(best.cores, 'core')}" if best.cores else ""),
-                "ship": best.variant,
-                "batch": best.batch,
-                "threads": best.threads,
-                "per call": figures.duration(best.median_us),
-                "speedup (95%)": figures.speedup(best),
-                "over": best.baseline,
-                "accuracy, points": figures.points(best.accuracy_change),
-                "cost per million": figures.rounded(best.cost_per_million),
-            }
-            for best in sorted(
-                joint.best, key=lambda best: (best.model, best.batch, best.threads, best.median_us)
-            )
-        ],
-        text_columns=3,
-    )
+    cpus = list(dict.fromkeys(map(_cpu, joint.best)))
+    if len(cpus) == 1:
+        yield Text(f"On {cpus[0]}.")
+    for model, baseline in dict.fromkeys((best.model, best.baseline) for best in joint.best):
+        rows = [best for best in joint.best if (best.model, best.baseline) == (model, baseline)]
+        rows.sort(key=lambda best: (best.batch, best.threads, best.median_us))
+        yield Heading(f"{model}, against {baseline}")
+        yield Table([_best_row(best, len(cpus) > 1) for best in rows], text_columns=1 + (len(cpus) > 1))
     notes = ["Speedups are paired within one run. Times on different machines are not paired."]
     if any(best.cost_per_million is not None for best in joint.best):
         notes.append(
             "The cost is that of a million samples from one copy, at the whole machine's hourly price."
         )
     yield Bullets(notes + joint.failures)
+
+
+def joint_page(joint: Joint) -> Iterator[Block]:
+    yield from joint_summary(joint)
+    if run := next((run for run in joint.runs if run.recommendations), None):
+        yield from loading_recommended(run)

@@ -46,7 +46,7 @@ SHORT_FORMS: dict[type, Any] = {
     Predictions: short_pages.predictions_page,
     Explanation: explanation_page,
     Tuning: tuning_summary,
-    Joint: short_pages.joint_page,
+    Joint: short_pages.joint_summary,
 }
 
 

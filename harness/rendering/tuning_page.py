@@ -28,7 +28,7 @@ def _row(tuned: TunedFile) -> dict[str, object]:
         "per call": figures.duration(tuned.median_us, figures.digits_of(tuned)),
         "over FP32 (95%)": figures.speedup(tuned),
         "over plain INT8": _ratio(tuned.speedup_over_plain),
-        "cost in accuracy (95%)": _cost(tuned),
+        "effect on accuracy (95%)": _cost(tuned),
     }
 
 
@@ -58,7 +58,7 @@ def tuning_summary(tuning: Tuning) -> Iterator[Block]:
     yield Heading(f"{tuning.model}: {tuning.variant}", 1)
     yield Text(
         f"At {figures.cell(first.batch, first.threads)}, ship {first.file}: "
-        f"{figures.speedup(first)} as fast as the FP32 file. Cost in accuracy: {_cost(first)}.",
+        f"{figures.speedup(first)} as fast as the FP32 file. Effect on accuracy: {_cost(first)}.",
         strong=True,
     )
     yield Table([_row(tuned) for tuned in tuning.files], text_columns=3)

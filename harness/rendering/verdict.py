@@ -22,7 +22,7 @@ def _headline(results: Results) -> str:
         return f"{what}: no variant that passed parity is surely faster."
     return (
         f"{what}: {figures.speedup(timing)} as fast as {results.baseline}. "
-        f"Cost in accuracy: {figures.accuracy_cost(variant.parity, variant.precision)}."
+        f"Effect on accuracy: {figures.accuracy_cost(variant.parity, variant.precision)}."
     )
 
 
@@ -31,11 +31,11 @@ def _row(results: Results, choice: Recommendation) -> dict[str, object]:
     return {
         "batch": choice.batch,
         "threads": choice.threads,
-        "ship": choice.variant,
+        "ship": choice.variant if results.export_folder else "",  # a ready file is its own name
         "file": choice.file or "the module",
         "per call": figures.duration(timing.median_us, figures.digits_of(timing)),
         "speedup (95%)": figures.speedup(timing),
-        "cost in accuracy (95%)": figures.accuracy_cost(variant.parity, variant.precision),
+        "effect on accuracy (95%)": figures.accuracy_cost(variant.parity, variant.precision),
     }
 
 
@@ -98,6 +98,9 @@ def _findings(results: Results) -> Iterator[str]:
 def verdict(results: Results) -> list[Block]:
     return [
         Text(_headline(results), strong=True),
-        Table([_row(results, choice) for choice in results.recommendations], text_columns=4),
+        Table(
+            [_row(results, choice) for choice in results.recommendations],
+            text_columns=4 if results.export_folder else 3,
+        ),
         Bullets(list(_findings(results))),
     ]

@@ -81,15 +81,8 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     rows = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(job.signature.output_bytes))
     with ExitStack() as stack:
         arena = Arena(variant.loader, job.options.timeout, stack)
-
-        def while_calibrating() -> None:
-            arena.rest()
-            journal.pause()
-
-        for_onnxruntime = variant.loader == ORT_LOADER
-        workshop = Workshop(
-            given, ready, for_onnxruntime, machine.usable_cores(), journal.folder, while_calibrating
-        )
+        for_onnxruntime, cores = variant.loader == ORT_LOADER, machine.usable_cores()
+        workshop = Workshop(given, ready, for_onnxruntime, cores, journal.folder, arena.rest, journal.pause)
         outcomes = search(
             Referee(job, workshop, arena, journal, rows), cells, QUICK_LOOK.count(exported.macs)
         )

@@ -59,10 +59,12 @@ class Workshop:
         for_onnxruntime: bool,
         threads: int,
         cache: Path,
+        make_room: Callable[[], None],
         pause: Callable[[], None],
     ) -> None:
+        """`make_room` frees memory before work that needs much. `pause` may stop long work."""
         self.job, self.ready, self.for_onnxruntime = job, ready, for_onnxruntime
-        self.threads, self.cache, self.pause = threads, cache, pause
+        self.threads, self.cache, self.make_room, self.pause = threads, cache, make_room, pause
         prepared = prepare(job.fp32, job.scratch)
         self.kept_float = tuple(nodes_in_layers([str(node.name) for node in prepared.graph], job.keep_float))
         self._float_graphs: dict[tuple[int, ...], ir.Model | None] = {
@@ -76,6 +78,7 @@ class Workshop:
     def float_graph(self, rewrites: tuple[int, ...]) -> ir.Model | None:
         """None where the last rewrite matches nothing."""
         if rewrites not in self._float_graphs:
+            self.make_room()
             earlier = self.float_graph(rewrites[:-1])
             self._float_graphs[rewrites] = earlier and ON_FLOAT_GRAPHS[rewrites[-1]].apply(earlier)
         model = self._float_graphs[rewrites]
@@ -94,8 +97,15 @@ class Workshop:
             assert model is not None
             cache.mkdir(exist_ok=True)
             feeds, scratch = self.job.calibration_feeds, self.job.scratch
-            self._quantizer = rewrites, Quantizer(model, feeds, self.threads, scratch, cache, self.pause)
+            self._quantizer = (
+                rewrites,
+                Quantizer(model, feeds, self.threads, scratch, cache, self._calibrating),
+            )
         return self._quantizer[1]
+
+    def _calibrating(self) -> None:
+        self.make_room()
+        self.pause()
 
     def graph(self, candidate: Candidate) -> ir.Model:
         if candidate.recipe is None:
