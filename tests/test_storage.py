@@ -110,3 +110,12 @@ def test_training_repeats_and_other_data_trains_beside_the_old_checkpoint():
     assert first.checkpoint.exists()
     row = harness.predict("forgecnn", ",".join(["3"] * 64)).predictions
     assert row == harness.predict("forgecnn", ",".join(["3"] * 64), weights=second.checkpoint).predictions
+
+
+def test_a_model_trained_on_arrays_predicts_without_them_but_cannot_export():
+    rows = np.random.default_rng(0).integers(0, 10, (50, 65))
+    checkpoint = harness.train(data=(rows[:, :64], rows[:, 64]), epochs=1).checkpoint
+    stored = harness.predict("forgecnn", rows[:3, :64]).predictions
+    assert stored == harness.predict("forgecnn", rows[:3, :64], weights=checkpoint).predictions
+    with pytest.raises(harness.InputError, match="was made with data given in Python"):
+        harness.export()

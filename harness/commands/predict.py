@@ -21,16 +21,16 @@ def predict(model: Any, *inputs: Any, **options: Any) -> Predictions:
         inputs = tuple(inputs[0])
     if not inputs:
         raise InputError("predict needs at least one input")
-    with open_job(model, parsed, read_only=parsed.variant is None and parsed.data is None) as job:
+    as_it_is = parsed.variant is None and parsed.data is None
+    with open_job(model, parsed, read_only=as_it_is, forget=("data", "test_data") * as_it_is) as job:
         name = job.options.variant or baseline_name(job)
         untrained = needs_checkpoint(job) and (parsed.data is not None or not use_stored_checkpoint(job))
         if untrained and not job.has_data:
             raise InputError(
                 f"{job.model.label} has not been trained; run `train` with --data, or give --weights"
             )
-        contender = (
-            _export(job, name) if untrained or parsed.data is not None or name != baseline_name(job) else None
-        )
+        needs_export = untrained or parsed.data is not None or name != baseline_name(job)
+        contender = _export(job, name) if needs_export else None
         needs, manifest = job.probe.needs, job.manifest
         if manifest and manifest.data and manifest.settings.get("model") == job.model.identity:
             needs.known_classes = manifest.data.classes

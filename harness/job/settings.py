@@ -18,14 +18,14 @@ RECALLED = (
     "free_size", "output_kind", "epochs", "seed", "opset", "calibration_samples", "keep_float",
     "atol", "min_sqnr", "max_drop",
 )  # fmt: skip
-NOT_RECALLABLE = "python"
+NOT_RECALLABLE = "python"  # the options that were given as Python objects
 
 
 def to_settings(model: Model, options: Options) -> dict[str, Any]:
     settings: dict[str, Any] = {"model": model.identity}
     for name, value in options.given().items():
         if name == "transform" or (name in PATHS and not is_path(value)):
-            settings[NOT_RECALLABLE] = True
+            settings.setdefault(NOT_RECALLABLE, []).append(name)
         elif name in PATHS:
             settings[name] = str(Path(value).expanduser().resolve())
         elif name in RECALLED:
@@ -37,13 +37,13 @@ def recall(model: Model, options: Options, manifest: Manifest | None, forget: tu
     settings = manifest.settings if manifest else {}
     if options.data is not None or model.live or settings.get("model") != model.identity:
         return options
-    if settings.get(NOT_RECALLABLE):
-        raise InputError(
-            f"{options.exports / model.name} was made from data or a transform given in Python. "
-            "Give the data again, or another --name"
-        )
     given = options.given()
     superseded = forget + (SCALING if given.keys() & SCALING else ())
+    if lost := [name for name in settings.get(NOT_RECALLABLE, ()) if name not in (*given, *superseded)]:
+        raise InputError(
+            f"{options.exports / model.name} was made with {' and '.join(lost)} given in Python. "
+            "Give that again, or another --name"
+        )
     recalled = {n: v for n, v in settings.items() if n in RECALLED and n not in given and n not in superseded}
     for name in recalled.keys() & PATHS:
         recalled[name] = min(recalled[name], os.path.relpath(recalled[name]), key=len)
