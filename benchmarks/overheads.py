@@ -20,6 +20,7 @@ from sklearn.datasets import load_digits
 
 import harness
 
+RESNET = "hf:microsoft/resnet-50"
 BARE_EXPORT = """
 import sys, torch
 from onnxruntime import quantization as q
@@ -70,13 +71,27 @@ def command(*arguments):
     return run("-m", "harness", *arguments)
 
 
-def measuring():
-    from_empty, _ = command("compare")
-    seconds, _ = command("compare")
-    timed = json.loads(Path("reports/forgecnn/results.json").read_text())["noise"]["timing_seconds"]
+def save_images(folder, count):
+    Path(folder).mkdir()
+    for index in range(count):
+        pixels = np.random.default_rng(index).integers(0, 256, (32, 32, 3), np.uint8)
+        Image.fromarray(pixels).save(f"{folder}/{index}.png")
+
+
+def compare_by_default(model, name):
+    seconds, _ = command("compare", model)
+    timed = json.loads(Path("reports", name, "results.json").read_text())["noise"]["timing_seconds"]
     print(
-        f"A default compare: {from_empty:.0f} s from an empty folder; then {seconds:.0f} s, {timed / seconds:.0%} measuring"
+        f"A default compare of {name}, with exports in place: {seconds:.0f} s, {timed / seconds:.0%} measuring"
     )
+
+
+def measuring():
+    print(f"A default compare from an empty folder: {command('compare')[0]:.0f} s")
+    compare_by_default("forgecnn", "forgecnn")
+    save_images("images", 40)
+    command("export", RESNET, "--data", "images")
+    compare_by_default(RESNET, "resnet-50")
 
 
 def export():
@@ -90,7 +105,7 @@ def export():
     ]
     bare, first, again = np.median(times, 0)
     print(
-        f"export: {first:.1f} s, {first / bare:.2f}× a bare script; a repeat takes {again / first:.2f} of that"
+        f"export: {first:.1f} s, {first / bare:.2f}× a bare script; a repeat takes {again:.1f} s, or {again / first:.2f} of that"
     )
 
 
@@ -98,11 +113,7 @@ def memory():
     Path("net.py").write_text(NET)
     peaks = []
     for count in (300, 3000):
-        Path(str(count)).mkdir()
-        for index in range(count):
-            Image.fromarray(np.random.default_rng(index).integers(0, 256, (32, 32, 3), np.uint8)).save(
-                f"{count}/{index}.png"
-            )
+        save_images(str(count), count)
         options = ["--data", count, "--input-shape", "3,224,224", "--normalize", "unit", "--name", count]
         peaks.append(
             command("compare", "net.py:build", *options, "--seconds", 1, "--batch", 1, "--threads", 1)[1]

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from harness_models.digits import embedded_digits
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.datasets import load_digits
 from support import everything, normal, read
 
 from harness import InputError, limits
@@ -252,3 +254,9 @@ def test_sentences_keep_their_quotation_marks_and_hashes(name, content):
     )
     assert samples.texts == ['"Never again" she said', "# 1 for me", '"Open, then']
     assert samples.labels.tolist() == [0, 1, 1]
+
+
+def test_the_embedded_digits_are_scikit_learns():
+    ours, theirs = embedded_digits(), load_digits()
+    np.testing.assert_array_equal(ours["x"], theirs.data)
+    np.testing.assert_array_equal(ours["labels"], theirs.target)

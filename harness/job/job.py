@@ -18,7 +18,6 @@ from harness.data.read import IN_MEMORY, readings
 from harness.data.samples import Samples, Split, resized
 from harness.data.splits import Splits, make_splits
 from harness.errors import InputError, VariantError
-from harness.imports import without_collecting
 from harness.job.probe import Probe
 from harness.job.settings import recall
 from harness.measure import machine
@@ -108,9 +107,10 @@ class Job:
                 )
             else:
                 self.worker.submit("harness.sources.module_facts:read_facts", model.module)
-                self._import_ahead()
-                downloads = model.identity.startswith(HUB_PREFIX)  # which may take any time
-                self.facts = self.worker.result(limits.SECONDS if downloads else None)
+                from_hub = model.identity.startswith(HUB_PREFIX)
+                if from_hub:
+                    processors.import_ahead()
+                self.facts = self.worker.result(limits.SECONDS if from_hub else None)  # it may be downloading
                 reference = Target(module=model.module)
                 self.worker.call("harness.measure.bench:load", EAGER_LOADER, reference, self.threads)
         except VariantError as error:
@@ -125,15 +125,6 @@ class Job:
     def load_variant(self, loader: str, target: Target) -> None:
         """In place of the reference."""
         self.worker.call("harness.measure.bench:load", loader, target, machine.usable_cores())
-
-    def _import_ahead(self) -> None:
-        """What reading the data will need, while the worker imports PyTorch."""
-        builtin = self.model.builtin
-        if self.model.identity.startswith(HUB_PREFIX) or self.options.processor:
-            processors.import_ahead()
-        elif builtin and builtin.embedded_data and self.options.data is None:
-            with without_collecting():
-                pkgutil.resolve_name(builtin.embedded_data)
 
     def read_data(self) -> None:
         options, builtin, needs = self.options, self.model.builtin, self.probe.needs

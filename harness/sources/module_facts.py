@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import sys
 import sysconfig
@@ -15,7 +16,7 @@ from harness.sources.network import Network
 from harness.sources.source import ModuleSource
 from harness.storage import file_hash
 
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
+LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{Path(__file__).parents[1]}{os.sep}")
 
 
 def read_facts(source: ModuleSource) -> Facts:
@@ -57,16 +58,11 @@ def _file_hashes(location: str, homes: frozenset[str]) -> list[str]:
         name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
     }
 
-    def is_library(file: Path) -> bool:
-        installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-        return installed or any(file.is_relative_to(str(folder)) for folder in LIBRARY_FOLDERS)
+    def is_library(file: str) -> bool:
+        return file.startswith(LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
 
-    paths = [
-        Path(f)
-        for name, f in files.items()
-        if isinstance(f, str) and (name in homes or not is_library(Path(f)))
-    ]
-    return sorted(file_hash(path) for path in paths if path.is_file())
+    own = [f for name, f in files.items() if isinstance(f, str) and (name in homes or not is_library(f))]
+    return sorted(file_hash(path) for path in map(Path, own) if path.is_file())
 
 
 def _code(source: ModuleSource, network: Network) -> list[str]:
