@@ -53,6 +53,10 @@ def rows(split, **_):
 @Registry.register_post_process()
 def top_class(logits, **_):
     return logits.argmax(1)
+# A thread count in a metric's inference_settings has no effect in Olive 0.13.
+from olive.evaluator.olive_evaluator import OnnxEvaluator
+one_thread = {"session_options": {"intra_op_num_threads": 1}}
+OnnxEvaluator.get_inference_settings = staticmethod(lambda metric, _: dict(one_thread) if metric.name == "latency" else {})
 """
 
 
@@ -104,7 +108,6 @@ def with_olive(python, model, batch, search=False):
             "type": "latency",
             "data_config": "timed",
             "sub_types": [{"name": "avg", "priority": 1}],
-            "user_config": {"inference_settings": {"onnx": {"session_options": {"intra_op_num_threads": 1}}}},
         },
     ]
     config = {
