@@ -11,6 +11,7 @@ from harness.budget import Budget
 from harness.data.samples import Samples, Split
 from harness.errors import InputError, VariantError
 from harness.job.job import Job
+from harness.parity.classes import classes_last
 from harness.records.predictions import Prediction
 from harness.runtimes.base import match_names
 
@@ -33,7 +34,7 @@ def _logits(outputs: Arrays, count: int) -> Array:
             f"predict needs one row of class logits for each sample, but the model gives {shapes}"
         )
     logits = outputs[max(fitting, key=lambda name: "logit" in name.lower())].reshape(count, -1)
-    return np.column_stack([np.zeros(count), logits]) if logits.shape[1] == 1 else logits.astype(np.float64)
+    return classes_last(logits.astype(np.float64), None)[:, 0]
 
 
 def predictions(job: Job, samples: Samples, output_names: list[str]) -> Iterator[Prediction]:

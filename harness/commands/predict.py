@@ -8,6 +8,7 @@ from harness.data.read import is_path, readings_to_predict
 from harness.errors import InputError
 from harness.exporting.selection import baseline_name
 from harness.job.job import Job, open_job
+from harness.measure import machine
 from harness.measure.lanes import Contender
 from harness.options import parse_options
 from harness.records.predictions import Predictions
@@ -37,7 +38,7 @@ def predict(model: Any, *inputs: Any, **options: Any) -> Predictions:
         sources = [job.probe.choose(readings_to_predict(given, needs)) for given in inputs]
         output_names = list(job.probe.signature(sources[0]).output_kinds)
         if contender:
-            job.load_variant(contender.loader, contender.target)
+            job.hold(contender.loader, contender.target, machine.usable_cores())
         rows = [row for samples in sources for row in predictions(job, samples, output_names)]
         return Predictions(model=job.model.label, variant=name, classes=needs.classes, predictions=rows)
 

@@ -94,9 +94,7 @@ def run_comparison(
         model=" vs ".join(variant.name for variant in variants) if exported is None else job.model.label,
         baseline=baseline.name,
         machine=machine.describe_machine(),
-        variants=_by_name(
-            [v for v in variants if v.batch is None or (v.batch, v.threads) in cells] or variants
-        ),
+        variants=_by_name([v for v in variants if any(map(v.serves, cells))] or variants),
         timings=timings,
         recommendations=verdict.recommendations(measurement, variants, baseline.key, onnx_keys),
         created=datetime.now(UTC).isoformat(timespec="seconds"),

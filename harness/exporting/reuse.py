@@ -58,8 +58,9 @@ def reusable(job: Job, old: Manifest, new: Manifest, folder: Path) -> Iterator[V
     if not unchanged(old, new, "model"):
         return
     same_calibration, same_check = unchanged(old, new, "calibration"), unchanged(old, new, "check")
+    known = variant_names()
     for result in old.variants:
-        usable = result.runs and result.parity is not None and result.name in variant_names()
+        usable = result.runs and result.parity is not None and result.name in known
         if result.lasting and result.precision == "lower":
             if same_calibration and result.name not in (job.options.variants or ()):  # naming it tries again
                 yield result

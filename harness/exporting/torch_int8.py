@@ -10,14 +10,13 @@ from torch import nn
 
 from harness.errors import Unavailable, VariantError, describe
 from harness.exporting.build import BuildJob, Built
-from harness.exporting.torch_int8_parts import observe_parts
+from harness.exporting.torch_int8_parts import CONVOLUTIONS, WEIGHTED, observe_parts
 from harness.exporting.torchscript import save_frozen
 from harness.records.variants import Kernels
 from harness.runtimes.torch_int8 import ENGINE, use_engine
 from harness.sources.modules import load_network
 from harness.sources.network import Flat, Network, to_tensors
 
-CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 FUSIONS = (
     (CONVOLUTIONS, NORMS, (nn.ReLU,)),
@@ -121,7 +120,7 @@ def convert(job: BuildJob) -> tuple[Network, str]:
 def count_kernels(model: nn.Module) -> Kernels:
     layers = list(model.modules())
     packed = [type(m).__name__ for m in layers if hasattr(m, "_weight_bias") and hasattr(m, "scale")]
-    floating = [type(m).__name__ for m in layers if isinstance(m, (*CONVOLUTIONS, nn.Linear, nn.RNNBase))]
+    floating = [type(m).__name__ for m in layers if isinstance(m, (*WEIGHTED, nn.RNNBase))]
     return Kernels(integer=Counter(f"quantized {name}" for name in packed), floating=Counter(floating))
 
 

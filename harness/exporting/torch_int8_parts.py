@@ -9,7 +9,8 @@ from torch import nn
 
 from harness.sources.network import Network, Tensors
 
-WEIGHTED = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+WEIGHTED = (*CONVOLUTIONS, nn.Linear)
 
 
 class Part(nn.Module):

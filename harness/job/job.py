@@ -64,9 +64,8 @@ class Job:
     def worker_for(self, line: int) -> Worker:
         """For the steps before timing. One that crashed is replaced."""
         if line not in self._workers or not self._workers[line].alive:
-            environment = KEEP_FREED_MEMORY | {
-                "TMPDIR": str(self.scratch)
-            }  # so that a kill leaves nothing else
+            # Its temporary files go in the scratch folder, so that a kill leaves nothing else.
+            environment = KEEP_FREED_MEMORY | {"TMPDIR": str(self.scratch)}
             self._workers[line] = self._stack.enter_context(Worker(self.options.timeout, environment))
         return self._workers[line]
 
@@ -102,17 +101,14 @@ class Job:
                 self.facts = self.worker.call("harness.sources.onnx_file:read_facts", model.onnx)
                 copy = self.scratch / "converted.onnx"
                 self.runnable = self.worker.call("harness.sources.onnx_versions:runnable", model.onnx, copy)
-                self.worker.call(
-                    "harness.measure.bench:load", ORT_LOADER, Target(self.runnable), self.threads
-                )
+                self.hold(ORT_LOADER, Target(self.runnable), self.threads)
             else:
                 self.worker.submit("harness.sources.module_facts:read_facts", model.module)
                 from_hub = model.identity.startswith(HUB_PREFIX)
                 if from_hub:
                     processors.import_ahead()
                 self.facts = self.worker.result(limits.SECONDS if from_hub else None)  # it may be downloading
-                reference = Target(module=model.module)
-                self.worker.call("harness.measure.bench:load", EAGER_LOADER, reference, self.threads)
+                self.hold(EAGER_LOADER, Target(module=model.module), self.threads)
         except VariantError as error:
             raise InputError(f"{model.label} cannot be loaded: {error}") from None
         limits.refuse_past(limits.MODEL_BYTES, self.facts.weight_bytes, model.label)
@@ -122,9 +118,9 @@ class Job:
             self.facts.normalize, self.facts.value_range = builtin.normalize, builtin.value_range
         self.probe = Probe(self.worker, Needs(self.facts, self.options, self.scratch))
 
-    def load_variant(self, loader: str, target: Target) -> None:
-        """In place of the reference."""
-        self.worker.call("harness.measure.bench:load", loader, target, machine.usable_cores())
+    def hold(self, loader: str, target: Target, threads: int) -> None:
+        """Load a variant into the worker, in place of the one that it holds."""
+        self.worker.call("harness.measure.bench:load", loader, target, threads)
 
     def read_data(self) -> None:
         options, builtin, needs = self.options, self.model.builtin, self.probe.needs

@@ -40,7 +40,7 @@ class Contender:
         return self.result.key
 
     def enters(self, cell: Cell) -> bool:
-        return self.result.runs and (self.result.batch, self.result.threads) in ((None, None), cell)
+        return self.result.runs and self.result.serves(cell)
 
 
 class Lane:

@@ -66,6 +66,10 @@ class VariantResult(BaseModel):
     def runs(self) -> bool:
         return self.status in ("ok", "rejected", "unchecked")
 
+    def serves(self, cell: tuple[int, int]) -> bool:
+        """Whether it is meant for this batch size and thread count."""
+        return self.batch is None or (self.batch, self.threads) == cell
+
     def at(self, batch: int, threads: int) -> "VariantResult":
         return next((f for f in self.tuned_files if (f.batch, f.threads) == (batch, threads)), self)
 

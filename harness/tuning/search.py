@@ -60,7 +60,7 @@ def _final(referee: Referee, floating: Line, int8: Line | None, tried: Line | No
     if int8 and referee.gain(line.best, int8.best, cell, always=True) > WORTH_KEEPING:
         line = Line(int8.best, int8.name, int8.speedup, int8.parity, int8.steps, line.trials)
     for key, ready in referee.workshop.ready.items():
-        if (candidate := Candidate(ready=key)) == FP32 or not ready.serves(cell):
+        if (candidate := Candidate(ready=key)) == FP32 or not ready.result.serves(cell):
             continue
         gain = referee.gain(line.best, candidate, cell, always=True)
         parity = referee.parity(candidate, always=True) if gain > 1 or not referee.journal.ran_out else None

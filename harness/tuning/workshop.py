@@ -13,7 +13,6 @@ from harness.graph.files import save
 from harness.graph.names import nodes_in_layers
 from harness.graph.prepare import prepare
 from harness.graph.shield import shield_float_layers
-from harness.measure.lanes import Cell
 from harness.quantize.quantizer import Quantizer, Recipe
 from harness.quantize.standard import as_standard
 from harness.records.variants import VariantResult
@@ -47,9 +46,6 @@ class ReadyFile:
     def label(self) -> str:
         return self.result.name if self.result.batch is None else "the file tuned earlier"
 
-    def serves(self, cell: Cell) -> bool:
-        return self.result.batch is None or (self.result.batch, self.result.threads) == cell
-
 
 class Workshop:
     def __init__(
@@ -67,9 +63,8 @@ class Workshop:
         self.threads, self.cache, self.make_room, self.pause = threads, cache, make_room, pause
         prepared = prepare(job.fp32, job.scratch)
         self.kept_float = tuple(nodes_in_layers([str(node.name) for node in prepared.graph], job.keep_float))
-        self._float_graphs: dict[tuple[int, ...], ir.Model | None] = {
-            (): prepared
-        }  # they share their weights
+        # These share their weights, so keeping them all costs little.
+        self._float_graphs: dict[tuple[int, ...], ir.Model | None] = {(): prepared}
         self._quantizer: tuple[tuple[int, ...], Quantizer] | None = None
         self._quantized: tuple[Candidate, ir.Model] | None = None
         self._files: dict[Candidate, Path] = {}

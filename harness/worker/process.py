@@ -19,6 +19,9 @@ from harness.errors import VariantError
 from harness.progress import log
 
 CRASH_OUTPUT_BYTES = 300
+# glibc would hand each large tensor back to the kernel, and a worker that is not timed would
+# spend its time on page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 class Worker:
@@ -124,8 +127,3 @@ class Worker:
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - CRASH_OUTPUT_BYTES))
         last_words = " ".join(self._output.read().decode(errors="replace").split())
         return f"{cause}: {last_words}" if last_words else cause
-
-
-# glibc would hand each large tensor back to the kernel, and a worker that is not timed would
-# spend its time on page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
