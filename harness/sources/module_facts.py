@@ -59,7 +59,9 @@ def _file_hashes(location: str, homes: frozenset[str]) -> list[str]:
     }
 
     def is_library(file: str) -> bool:
-        return file.startswith(LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
+        folders = file.split(os.sep)  # noqa: PTH206 - Path is slow for thousands of modules
+        installed = "site-packages" in folders or "dist-packages" in folders
+        return installed or file.startswith(LIBRARY_FOLDERS)
 
     own = [f for name, f in files.items() if isinstance(f, str) and (name in homes or not is_library(f))]
     return sorted(file_hash(path) for path in map(Path, own) if path.is_file())
