@@ -87,7 +87,8 @@ class Options(BaseModel):
 
     data: Any = _option("Samples for training, calibration and validation.", "PATH")
     test_data: Any = _option("Samples for the reported accuracy and parity.", "PATH")
-    weights: Path | None = _option("A state dict or checkpoint (.pt, .pth, .safetensors).", "FILE")
+    weights: Path | None = _option("A state dict or checkpoint, or the index of its shards.", "FILE")
+    weights_key: str | None = _option("The entry of the checkpoint to load, where it has several.", "KEY")
     input_shape: Shapes | None = _option(
         "One sample's shape: 3,224,224, or 'ids=16:int64;mask=16:bool' for several inputs.", "SHAPE"
     )
@@ -114,9 +115,10 @@ class Options(BaseModel):
     transform: Callable[[Any], Any] | None = None
 
     output_kind: Kinds | None = _option("logits, embeddings or values; NAME=KIND,... per output.", "KIND")
-    atol: float = _option("FP32 tolerance, absolute plus relative to the output's scale.", "X", 1e-4, ge=0)
+    atol: float = _option("FP32 tolerance, as a share of the output's own scale.", "X", 1e-4, ge=0)
     min_sqnr: float = _option("The least signal-to-noise ratio at lower precision.", "DB", 15.0)
     max_drop: float = _option("The accuracy that lower precision may lose.", "PERCENT", 1.0, ge=0, le=100)
+    max_class_drop: float = _option("The recall that any one class may lose.", "POINTS", 10.0, ge=0, le=100)
     metric: Callable[[Any, Any], float] | None = None
 
     epochs: int | None = _option("Training epochs for a built-in model.", "N", ge=1, le=10_000)
@@ -171,12 +173,13 @@ class Options(BaseModel):
 PYTHON_ONLY = ("transform", "metric")
 _PLACES = ("exports", "reports", "name", "seed", "timeout")
 _READING = (
-    "weights", "input_shape", "normalize", "mean", "std", "resize", "processor", "classes", "transform",
+    "weights", "weights_key", "input_shape", "normalize", "mean", "std", "resize", "processor", "classes",
+    "transform",
 )  # fmt: skip
 _MODEL = ("data", "test_data", *_READING, "sequence_length", "epochs")
 _EXPORT = (
-    *_MODEL, "free_size", "output_kind", "atol", "min_sqnr", "max_drop", "metric", "opset",
-    "calibration_samples", "keep_float", "max_memory",
+    *_MODEL, "free_size", "output_kind", "atol", "min_sqnr", "max_drop", "max_class_drop", "metric",
+    "opset", "calibration_samples", "keep_float", "max_memory",
 )  # fmt: skip
 _TIMING = ("batch", "threads", "seconds")
 COMMAND_OPTIONS = {

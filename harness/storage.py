@@ -1,17 +1,15 @@
-"""Checks on input files, and output folders that change all at once or not at all."""
+"""Checks on input files, hashes, and a full disk."""
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from harness import limits, progress
+from harness import limits
 from harness.errors import InputError
 
 LFS_POINTER = b"version https://git-lfs"
@@ -28,6 +26,12 @@ def check_input_file(path: Path, limit: int) -> None:
         raise InputError(f"{path} is empty")
     if start == LFS_POINTER:
         raise InputError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def absolute(path: Path) -> Path:
+    """A link keeps its own name and folder, since its side files or shards lie beside it."""
+    path = path.expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def file_hash(path: Path) -> str:
@@ -63,83 +67,6 @@ def writing_to(place: Path) -> Iterator[Path]:
     except Exception:
         refuse_full_disk(place)
         raise
-
-
-class OutputFolder:
-    """exports/NAME or reports/NAME. New files gather in a folder beside it, which then takes its place."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
-        self._staging = self.path.with_name(f".{self.path.name}.new")
-        self._previous = self.path.with_name(f".{self.path.name}.old")
-
-    def check_writable(self) -> None:
-        nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file, so it cannot hold the output")
-        if not os.access(nearest, os.W_OK):
-            raise InputError(f"{nearest} is read-only; choose another place with --exports and --reports")
-
-    @contextmanager
-    def locked(self) -> Iterator["OutputFolder"]:
-        self.check_writable()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), is_singleton=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            progress.step(f"Waiting for another run to finish with {self.path}")
-            lock.acquire()
-        try:
-            if lock.lock_counter == 1:
-                self._tidy()
-            with writing_to(self.path.parent):
-                yield self
-        finally:
-            lock.release()
-
-    @contextmanager
-    def staging(self) -> Iterator[Path]:
-        """An empty folder for new files, which are thrown away unless `publish` is called."""
-        self._staging.mkdir()
-        try:
-            with writing_to(self.path.parent):
-                yield self._staging
-        finally:
-            self._tidy()
-
-    def publish(self, remove: Iterable[str] = ()) -> None:
-        """Swap the staged files in. Other files stay, but for those named in `remove`."""
-        for staged in self._staging.iterdir():
-            if staged.is_file():
-                with staged.open("r+b") as file:
-                    os.fsync(file.fileno())
-        if self.path.exists():
-            self._carry_over(set(remove))
-            working_folder = Path.cwd()
-            self.path.rename(self._previous)
-            self._staging.rename(self.path)
-            os.chdir(working_folder)  # it may lie inside the folder that was replaced
-        else:
-            self._staging.rename(self.path)
-
-    def _carry_over(self, remove: set[str]) -> None:
-        for entry in self.path.iterdir():
-            destination = self._staging / entry.name
-            if entry.name in remove or destination.exists():
-                continue
-            if entry.is_symlink():
-                destination.symlink_to(entry.readlink())
-            elif entry.is_dir():
-                shutil.copytree(entry, destination, symlinks=True, copy_function=link_or_copy)
-            else:
-                link_or_copy(entry, destination)
-
-    def _tidy(self) -> None:
-        if self._previous.exists() and not self.path.exists():  # stopped between the two renames
-            self._previous.rename(self.path)
-        shutil.rmtree(self._previous, ignore_errors=True)
-        shutil.rmtree(self._staging, ignore_errors=True)
 
 
 def read_text(path: Path) -> str:

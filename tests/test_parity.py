@@ -162,7 +162,7 @@ def test_a_changed_weight_swapped_classes_and_a_nan_each_fail(exports):
     data = {"x": IMAGES[:300], "labels": load_digits().target[:300]}
     results = harness.compare(exports / "model.fp32.onnx", *files, test_data=data, batch="1,8", **QUICK)
     assert [variant.status for variant in results.variants] == ["ok", "ok", *["rejected"] * 4]
-    assert "--atol" in results.variant("weight").reason
+    assert results.variant("weight").reason.endswith("the first layer that differs is head.fc2 (Gemm)")
     assert "NaN" in results.variant("nan").reason
     assert "accuracy falls" in results.variant("swapped-int8").reason
     assert len(results.failures) == 4

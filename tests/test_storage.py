@@ -12,8 +12,8 @@ import pytest
 from support import cli, mlp, normal, snapshot
 
 import harness
+from harness.output_folder import OutputFolder
 from harness.scratch import scratch_folder
-from harness.storage import OutputFolder
 
 
 def publish(text, **settings):

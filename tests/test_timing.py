@@ -108,7 +108,7 @@ def test_a_missing_operator_fails_one_file_and_small_memory_groups_the_rest():
 def test_a_stopped_run_leaves_no_process_and_the_earlier_report(tmp_path, sent, status):
     files = [mlp().save(f"{name}.onnx") for name in "ab"]
     (tmp_path / "reports/a-vs-b").mkdir(parents=True)
-    (tmp_path / "reports/a-vs-b/report.md").write_text("earlier")
+    (tmp_path / "reports/a-vs-b/report.md").write_text("# earlier: what to ship")
     command = [sys.executable, "-m", "harness", "compare", *files]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         next(line for line in run.stderr if line.startswith("Timing"))
@@ -122,7 +122,7 @@ def test_a_stopped_run_leaves_no_process_and_the_earlier_report(tmp_path, sent, 
     while any(map(is_running, started)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(is_running, started))
-    assert snapshot("reports/a-vs-b") == {"report.md": b"earlier"}
+    assert snapshot("reports/a-vs-b") == {"report.md": b"# earlier: what to ship"}
 
 
 def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):

@@ -94,10 +94,10 @@ def test_where_nothing_passes_the_answer_is_fp32_with_the_reason():
 
 
 def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32():
-    net = Net(512).linear(512, 512).relu().linear(512, 512).save("net.onnx")
-    (tuned,) = harness.tune(
-        net, data=normal(400, 512), test_data=normal(30, 512, scale=30), batch=64, **ONE_CELL
-    ).files
+    weight, odd = normal(512, 512, scale=0.06), normal(30, 512, scale=30)
+    weight[0], odd[:, 0] = 0, 1e6  # too large for fixed scales, and for those that are set on each call
+    net = Net(512).add("MatMul", weight).relu().linear(512, 512).save("net.onnx")
+    (tuned,) = harness.tune(net, data=normal(400, 512), test_data=odd, batch=64, **ONE_CELL).files
     assert passing(tuned)
     assert tuned.parity.sqnr_db > 100
     assert tuned.reason

@@ -11,6 +11,7 @@ from harness.comparison.run import check_threads, run_comparison
 from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.results import Results
+from harness.records.tuning import Tuning
 from harness.rendering.pages import write_results
 from harness.runtimes.registry import ORT_TUNED
 
@@ -37,7 +38,7 @@ def run_compare(models: list[Any], options: dict[str, Any], write: bool = False)
     if len(models) > 1 or (models and is_ready_file(models[0])):
         with open_ready_files(models, parsed) as (job, contenders):
             return finish(run_comparison(job, contenders, [each.result for each in contenders], models), job)
-    with open_job(models[0] if models else None, parsed) as job:
+    with open_job(models[0] if models else None, parsed, Results, *([Tuning] if parsed.tune else [])) as job:
         names = parsed.variants
         if parsed.tune:
             names = names and [*names, ORT_TUNED]

@@ -23,7 +23,7 @@ def explain(model: Any = None, **options: Any) -> Explanation:
         raise InputError(f"explain reads the graph that onnxruntime runs, so it cannot take {name}")
     if len(parsed.batch or ()) > 1 or len(parsed.threads or ()) > 1:
         raise InputError("explain takes one batch size and one thread count")
-    with open_job(model, parsed) as job:
+    with open_job(model, parsed, Explanation) as job:
         exported = export_first(job, [ORT_FP32, name], timing=True)
         cell = Cell(job.signature.fixed_batch or (parsed.batch or [1])[0], (parsed.threads or [1])[0])
         wanted = [result for result in exported.shown if result.name == name]

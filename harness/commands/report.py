@@ -6,10 +6,11 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.options import folder_name, parse_options
+from harness.output_folder import OutputFolder
 from harness.records.joint import Joint
 from harness.records.results import Results
 from harness.rendering.pages import write_joint, write_results
-from harness.storage import OutputFolder, file_hash
+from harness.storage import file_hash
 
 
 def report(*results: str | os.PathLike[str], **options: Any) -> Results | Joint:
@@ -37,4 +38,6 @@ def report(*results: str | os.PathLike[str], **options: Any) -> Results | Joint:
     there = parsed.reports / name / Results.file_name
     if not parsed.name and there.exists() and there.read_bytes() != paths[0].read_bytes():
         name += f"-{file_hash(paths[0])[:6]}"  # another run's results are never overwritten unasked
-    return write_results(runs[0], OutputFolder(parsed.reports / name))
+    folder = OutputFolder(parsed.reports / name)
+    is_the_input = folder.path / Results.file_name == paths[0].resolve()
+    return write_results(runs[0], folder, with_json=not is_the_input)

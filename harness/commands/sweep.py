@@ -2,27 +2,44 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from harness import progress
 from harness.commands.compare import run_compare
+from harness.commands.export import export
 from harness.errors import HarnessError, InputError
 from harness.measure import machine
-from harness.options import parse_options
+from harness.options import COMMAND_OPTIONS, parse_options
+from harness.output_folder import OutputFolder
 from harness.records.joint import Joint
-from harness.records.results import Machine
+from harness.records.report_files import foreign_files
+from harness.records.results import Machine, Results
 from harness.rendering.pages import write_joint
-from harness.storage import OutputFolder
 from harness.sweeping.plan import Entry, read_plan
 from harness.sweeping.remote import Answer
 from harness.sweeping.store import Store
 
 
+def _still_true(store: Store, entry: Entry, results: Results) -> bool:
+    """`export` runs the files beside the live model, and makes new ones where they no longer match."""
+    if results.export_folder is None:  # a ready file, which its hash tells all about
+        return True
+    options = {key: value for key, value in entry.options.items() if key in COMMAND_OPTIONS["export"]}
+    try:
+        manifest = export(entry.model, **options | {"name": entry.name, "exports": store.exports})
+    except HarnessError:
+        return False
+    now = {variant.sha256 for variant in manifest.variants if variant.status == "ok"}
+    timed = {variant.sha256 for variant in results.each_file() if variant.status == "ok" and variant.sha256}
+    return manifest.hashes is not None and manifest.hashes.source == results.source_hash and timed <= now
+
+
 def _run_here(store: Store) -> Iterator[tuple[Entry, Machine, Answer]]:
     here = machine.describe_machine()
-    for entry in store.left_for(here):
+    for entry in store.left_for(here, partial(_still_true, store)):
         progress.step(f"Comparing {entry.label}")
         try:
             answer = Answer(
@@ -40,6 +57,7 @@ def sweep(plan: str | os.PathLike[str], **options: Any) -> Joint:
         raise InputError('--scheduler needs Dask: pip install ".[cluster]"')
     name = parsed.name or planned.name
     with OutputFolder(parsed.reports / name).locked() as folder:
+        folder.refuse_to_replace(foreign_files(folder.path, Joint))
         store = Store(planned, parsed.exports / name, folder.path)
         answers = _run_here(store)
         if parsed.scheduler:

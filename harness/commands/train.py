@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.errors import InputError
-from harness.exporting import files
+from harness.exporting.publishing import publish
 from harness.job.job import open_job
 from harness.job.settings import to_settings
 from harness.options import parse_options
@@ -29,12 +29,11 @@ def train(model: str | None = None, **options: Any) -> Training:
             use_checkpoint(job, staging)
             training, old = score_checkpoint(job), job.manifest
             settings = to_settings(job.model, job.options)
-            if old and old.checkpoint == job.checkpoint:
-                old.model_copy(update={"settings": settings}).write(staging)
-                job.exports.publish()
-            else:  # what was exported from another checkpoint is now stale
-                manifest = Manifest(model=job.model.label, checkpoint=job.checkpoint, data=job.splits.summary)
-                manifest.model_copy(update={"settings": settings}).write(staging)
-                job.exports.publish(remove=files.owned(old.variants if old else ()))
+            manifest = Manifest(model=job.model.label, checkpoint=job.checkpoint, data=job.splits.summary)
+            if old and old.checkpoint == job.checkpoint:  # or else what was exported is now stale
+                manifest = old
+            tuned = [variant.key for variant in (old.variants if old else ()) if variant.batch]
+            reasons = dict.fromkeys(tuned, "it was tuned from another checkpoint")
+            publish(job.exports, staging, old, manifest.model_copy(update={"settings": settings}), reasons)
         write_training(training, job.reports)
         return training

@@ -16,7 +16,7 @@ def tune(model: Any = None, **options: Any) -> Tuning:
     """Search for the fastest ONNX file that keeps parity, at each batch size and thread count."""
     parsed = parse_options("tune", options)
     check_threads(parsed)
-    with open_job(model, parsed) as job:
+    with open_job(model, parsed, Tuning) as job:
         tuning = tune_first(job, job.options)
         assert tuning is not None
         return tuning

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from harness import progress
+from harness.analysis.mismatch import locate_mismatches
 from harness.errors import InputError
 from harness.job.job import Job, open_job
 from harness.measure.lanes import Contender
 from harness.options import Options, flag, folder_name
 from harness.parity.check import Checker, proving_batches
+from harness.records.results import Results
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
 from harness.runtimes.registry import ORT_LOADER
+from harness.sources.resolve import onnx_place
 from harness.wording import nearest
 
 ONLY_FOR_EXPORTS = ("tune", "opset", "keep_float", "calibration_samples", "epochs")
@@ -54,7 +57,9 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
     paths = {
         n: p for n, p in paths.items() if n == baseline or n.lower() in (options.variants or [n.lower()])
     }
-    with open_job(files[0], options, exports=False, default_name=folder_name("-vs-".join(paths))) as job:
+    with open_job(
+        files[0], options, Results, exports=False, default_name=folder_name("-vs-".join(paths))
+    ) as job:
         contenders = [_contender(job, name, path, index) for index, (name, path) in enumerate(paths.items())]
         job.read_data()
         job.rest()
@@ -63,12 +68,14 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
                 contender.result.leave_unchecked()
         progress.step(f"Checking parity on {len(job.splits.test):,} test samples")
         batches = proving_batches(job.signature, job.splits.test, job.facts.weight_bytes)
-        Checker(contenders[0], job.splits.test, job.signature, job.options).check_all(contenders[1:], batches)
+        checker = Checker(contenders[0], job.splits.test, job.signature, job.options)
+        checker.check_all(contenders[1:], batches)
+        locate_mismatches(job, contenders[1:], checker.mismatched, job.runnable)
         yield job, contenders
 
 
 def _contender(job: Job, name: str, path: Path, index: int) -> Contender:
-    place = path.expanduser().resolve()
+    place = onnx_place(path)
     facts = job.worker.call("harness.sources.onnx_file:read_facts", place)
     runnable = job.worker.call("harness.sources.onnx_versions:runnable", place, job.scratch / f"{index}.onnx")
     result = VariantResult(

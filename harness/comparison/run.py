@@ -81,6 +81,7 @@ def run_comparison(
     rejected = [variant for variant in passed_before if variant.status == "rejected"]
     if rejected and exported and exported.folder == job.exports.path:
         exported.store(rejected)
+    notes += exported.notes if exported else []
     baseline = next((variant for variant in variants if variant.runs and variant.batch is None), variants[0])
     if baseline is not variants[0]:
         notes.append(f"{variants[0].name} failed, so speedups are against {baseline.name}.")
@@ -100,6 +101,7 @@ def run_comparison(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=_command(job, labels),
         export_folder=str(exported.manifest.folder) if exported else None,
+        source_hash=job.facts.fingerprint,
         signature=job.signature,
         data=job.splits.summary,
         inspection=exported.manifest.inspection if exported else None,

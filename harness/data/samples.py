@@ -1,7 +1,7 @@
 """Samples, and a split of them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -86,13 +86,3 @@ class Split:
             labels = None if self.samples.labels is None else self.samples.labels[rows]
             filler = np.resize(self.rows, size - len(rows) if full else 0)
             yield Batch(self.samples.read(np.concatenate([rows, filler])), labels, len(rows))
-
-
-def resized(feed: Arrays, shapes: Mapping[str, Sequence[int]]) -> Arrays:
-    """Each sample cropped to the shape, or extended with its last values."""
-    fitted = {}
-    for name, array in feed.items():
-        array = array[(slice(None), *(slice(size) for size in shapes[name]))]
-        growth = [(0, want - have) for want, have in zip(shapes[name], array.shape[1:], strict=True)]
-        fitted[name] = np.pad(array, [(0, 0), *growth], mode="edge")
-    return fitted

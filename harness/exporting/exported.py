@@ -1,10 +1,11 @@
 """An export folder that is up to date, as the commands that follow an export see it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.exporting import files
+from harness.exporting.publishing import publish
 from harness.job.job import Job
 from harness.measure.lanes import Contender
 from harness.records.manifest import Manifest
@@ -22,6 +23,7 @@ class Exported:
     shown: list[VariantResult]  # the variants that were asked for, the baseline first
     folder: Path
     training: Training | None = None  # where the checkpoint is another than before
+    notes: list[str] = field(default_factory=list)
 
     @property
     def macs(self) -> int:
@@ -44,7 +46,7 @@ class Exported:
 
     def store(self, changed: Iterable[VariantResult] = (), new_files: Iterable[Path] = ()) -> None:
         """Publish changes to the manifest: variants that were added, or rejected after all."""
-        before = files.owned(self.manifest.variants)
+        old = self.manifest.model_copy(deep=True)
         updates = {result.key: result.model_copy(deep=True) for result in changed}
         self.manifest.variants = list(({v.key: v for v in self.manifest.variants} | updates).values())
         with self.job.exports.staging() as staging:
@@ -56,5 +58,9 @@ class Exported:
                         link_or_copy(self.folder / name, staging / name)
                 files.rename(updates[result.key], staging, result.status == "ok")
                 result.file = updates[result.key].file
-            self.manifest.write(staging)
-            self.job.exports.publish(set(before) - set(files.owned(self.manifest.variants)))
+            reasons = {
+                v.key: "it no longer passed, and was tuned again"
+                for v in old.variants
+                if v.batch and v.status != "ok"
+            }
+            self.notes += publish(self.job.exports, staging, old, self.manifest, reasons)

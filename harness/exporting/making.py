@@ -1,6 +1,7 @@
 """Runs the builders, two at a time where they are independent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def calibration_count(job: Job) -> int:
 
 
 def build_job(job: Job, folder: Path) -> BuildJob:
-    rows = job.splits.train if job.has_data else job.splits.test
+    rows = job.splits.train if len(job.splits.train) else job.splits.test
     return BuildJob(
         module=job.model.module,
         onnx=job.model.onnx,
@@ -42,6 +43,8 @@ def build_job(job: Job, folder: Path) -> BuildJob:
         opset=job.options.opset,
         keep_float=job.options.keep_float or [],
         scratch=job.scratch,
+        atol=job.options.atol,
+        weight_bytes=job.facts.weight_bytes,
     )
 
 
@@ -71,7 +74,9 @@ class Maker:
         if not variant.builder:  # it runs the FP32 file
             return False
         progress.step(f"Making {variant.file}")
-        worker.submit(variant.builder, self.given, self.folder / variant.file)
+        fp32 = self.results.get(ORT_FP32)
+        given = replace(self.given, size_range=fp32.size_range if fp32 else None)
+        worker.submit(variant.builder, given, self.folder / variant.file)
         return True
 
     def _finish(self, variant: Variant, worker: Worker) -> None:
@@ -87,6 +92,8 @@ class Maker:
             return
         result = VariantResult(name=variant.name, status="ok", precision=variant.precision)
         result.recipe, result.kernels = (built.recipe, built.kernels) if built else ({}, None)
+        if built:
+            result.size_range, result.oldest_onnxruntime = built.size_range, built.oldest_onnxruntime
         files.record_file(result, path)
         self.results[variant.name] = result
 

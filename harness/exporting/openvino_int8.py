@@ -19,6 +19,7 @@ class _Feeds:
 
 
 def build(job: BuildJob, path: Path) -> Built:
+    job = job.for_fp32_file()
     model = openvino.Core().read_model(job.fp32)
     has_attention = any(
         node.get_type_name() == "Softmax" and len(node.output(0).partial_shape) == 4
@@ -27,7 +28,7 @@ def build(job: BuildJob, path: Path) -> Built:
     quantized = nncf.quantize(
         model,
         nncf.Dataset(_Feeds(job, [port.any_name for port in model.inputs])),
-        subset_size=len(job.calibration),
+        subset_size=len(job.calibration) + len(job.variations),
         model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
         # 7-bit weights in every layer, so that the file is as accurate on a CPU without VNNI.
         advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),

@@ -15,12 +15,14 @@ from onnxruntime.quantization import calibrate
 
 from harness import progress
 from harness.arrays import Arrays
+from harness.data.padding import MASK_VALUE
 from harness.exporting.build import BuildJob, Built
+from harness.graph.compatibility import oldest_onnxruntime
 from harness.graph.executed import count_kernels
 from harness.graph.files import save
+from harness.graph.integer_limits import show_float_uses, stays_in_float, suit_integer_kernels
 from harness.graph.names import nodes_in_layers
 from harness.graph.shield import shield_float_layers
-from harness.parity.tally import MASK_VALUE
 from harness.sources import onnx_file, onnx_versions
 from harness.storage import refuse_full_disk
 
@@ -74,6 +76,17 @@ def preprocess(fp32: Path, scratch: Path) -> tuple[Path, list[str]]:
     return plain, ["symbolic_shape", "optimization", "onnx_shape"]
 
 
+@functools.cache
+def _for_static_recipes(prepared: Path, large: bool) -> tuple[Path, list[str]]:
+    """The graph as the static quantizer can take it, and the nodes that it has to leave in float."""
+    model = ir.load(prepared)
+    in_float = [str(node.name) for node in model.graph if stays_in_float(node)]
+    if not suit_integer_kernels(model) | show_float_uses(model):
+        return prepared, in_float
+    save(model, path := prepared.with_name("static.onnx"), large)
+    return path, in_float
+
+
 def _kept_float(graph: onnx.GraphProto, job: BuildJob) -> list[str]:
     original = [node.name for node in onnx_file.read_graph(job.fp32).graph.node if node.name]
     return nodes_in_layers(dict.fromkeys([*original, *(node.name for node in graph.node)]), job.keep_float)
@@ -88,7 +101,9 @@ def _calibrate(prepared: Path, job: BuildJob) -> Path:
             augmented_model_path=str(prepared.with_name("calibration.onnx")),
             use_external_data_format=_is_large(job.fp32),
         )
-        calibrator.collect_data(Feeds(job, [value.name for value in calibrator.infer_session.get_inputs()]))
+        calibrator.collect_data(
+            Feeds(job.for_fp32_file(), [value.name for value in calibrator.infer_session.get_inputs()])
+        )
         calibrate.save_tensors_data(calibrator.compute_data(), cache)
     return cache
 
@@ -112,13 +127,14 @@ def _finish(made: Path, path: Path, recipe: dict[str, Any]) -> Built:
     save(model, path)
     del model
     made.unlink()
-    return Built(recipe | WEIGHTS_RECIPE, count_kernels(path))
+    return Built(recipe | WEIGHTS_RECIPE, count_kernels(path), oldest_onnxruntime=oldest_onnxruntime(path))
 
 
 def _build_static(job: BuildJob, path: Path, form: Any) -> Built:
     prepared, skipped = preprocess(job.fp32, job.scratch)
+    prepared, in_float = _for_static_recipes(prepared, _is_large(job.fp32))
     graph = onnx_file.read_graph(prepared).graph
-    kept = _kept_float(graph, job)
+    kept = _kept_float(graph, job) + in_float
     ranges = calibrate.load_tensors_data(_calibrate(prepared, job))
     masked = _masked_nodes(graph, ranges)
     cache, made = prepared.with_name("usable-ranges.json"), prepared.with_name(path.name)

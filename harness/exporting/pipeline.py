@@ -6,10 +6,12 @@ from pathlib import Path
 
 from harness import progress
 from harness.analysis.inspection import inspect_job
+from harness.analysis.mismatch import locate_mismatches
 from harness.errors import InputError
 from harness.exporting import files, reuse
 from harness.exporting.exported import Exported
 from harness.exporting.making import Maker
+from harness.exporting.publishing import publish
 from harness.exporting.selection import (
     baseline_name,
     default_variants,
@@ -35,6 +37,7 @@ def bring_up_to_date(
 ) -> Exported:
     """`names` is None for the default variants, which with `timing` include those that have no file."""
     asked = [find_variant(name) for name in names or ()]
+    refuse_lost_weights(job)
     job.read_data()
     with job.exports.staging() as staging:
         training = None
@@ -47,6 +50,20 @@ def bring_up_to_date(
         job.model.module = replace(job.model.module, weights=job.exports.path / job.checkpoint)
     exported.training = training
     return exported
+
+
+def refuse_lost_weights(job: Job) -> None:
+    """A forgotten --weights would replace a trained export with one of random weights."""
+    old, model = job.manifest, job.model
+    if old is None or job.options.weights or model.builtin or model.onnx or model.live:
+        return
+    if (weights := old.settings.get("weights")) and (
+        old.settings["model"] == model.identity or old.model == model.label
+    ):
+        raise InputError(
+            f"{job.options.exports / model.name} was exported with --weights {weights}, and this run has "
+            "none. Give --weights again, or another --name"
+        )
 
 
 class _Update:
@@ -66,10 +83,14 @@ class _Update:
             data=job.splits.summary,
             folder=job.options.exports / job.model.name,
         )
+        self.reuse = reuse.Reuse(job, self.old, self.manifest)
 
     def run(self, asked: list[Variant], timing: bool, only_onnx: bool) -> Exported:
         job, manifest = self.job, self.manifest
         self._carry_over()
+        self.keeps_earlier = (
+            bool(self.old.data and not self.old.data.random) and not job.has_data and not self.reuse.change
+        )
         manifest.inspection = self._inspection()
         if not asked:
             tuned = [find_variant(result.name) for result in self.results.values() if result.batch]
@@ -77,6 +98,7 @@ class _Update:
         shown = list(dict.fromkeys([find_variant(baseline_name(job)), *asked]))
         self._make(shown + [find_variant(ORT_FP32)] * any(not v.needs_module for v in shown), timing)
         job.rest()
+        self._hand_down_range()
         manifest.variants = list(self.results.values())
         exported = Exported(job, manifest, [], self.staging)
         self._check(exported)
@@ -91,7 +113,7 @@ class _Update:
 
     def _carry_over(self) -> None:
         folder = self.job.exports.path
-        for result in reuse.reusable(self.job, self.old, self.manifest, folder):
+        for result in self.reuse.results():
             self.results[result.key] = result
             for name in files.owned([result]):
                 link_or_copy(folder / name, self.staging / name)
@@ -119,6 +141,22 @@ class _Update:
         if to_make := [variant for variant in missing if variant.file and self.results[variant.name].runs]:
             Maker(self.job, self.staging, self.results).make(to_make)
 
+    def _hand_down_range(self) -> None:
+        """A variant that is made from the FP32 file holds where that does."""
+        if (fp32 := self.results.get(ORT_FP32)) is None or (size_range := fp32.size_range) is None:
+            return
+        for result in list(self.results.values()):
+            if find_variant(result.name).needs_module or result.size_range == size_range or not result.runs:
+                continue
+            if result.batch and size_range.lines and not size_range.is_like(result.size_range):
+                self.reuse.reasons[result.key] = (
+                    f"it does not follow the model's branches ({'; '.join(size_range.lines)})"
+                )
+                for name in files.owned([self.results.pop(result.key)]):
+                    (self.staging / name).unlink()
+            else:
+                result.size_range, result.parity = size_range, None
+
     def _check(self, exported: Exported) -> None:
         job, baseline = self.job, self.results[baseline_name(self.job)]
         pending = [result for result in self.results.values() if result.runs and result.parity is None]
@@ -135,22 +173,31 @@ class _Update:
                 reference = Contender(own, reference.loader, Target(job.runnable), reference.weight_bytes)
             others = [exported.contender(result) for result in pending if result is not reference.result]
             batches = proving_batches(job.signature, job.splits.test, job.facts.weight_bytes)
-            Checker(reference, job.splits.test, job.signature, job.options).check_all(others, batches)
+            checker = Checker(reference, job.splits.test, job.signature, job.options)
+            checker.check_all(others, batches)
+            locate_mismatches(job, others, checker.mismatched, self._fp32_if_sound())
         for result in self.results.values():
             if result.status in ("rejected", "failed") and (self.staging / str(result.file)).exists():
                 files.rename(result, self.staging, shippable=False)
 
+    def _fp32_if_sound(self) -> Path | None:
+        fp32 = self.results.get(ORT_FP32)
+        return self.staging / str(fp32.file) if fp32 and fp32.status == "ok" else None
+
     def _publish(self, exported: Exported) -> None:
         job, manifest = self.job, self.manifest
-        had_data = self.old.data and not self.old.data.random
-        if had_data and not job.has_data and reuse.unchanged(self.old, manifest, "model"):
+        if self.keeps_earlier:
             # A run with no data must not replace files that were checked on real data.
             exported.folder = Path(shutil.move(self.staging, job.scratch / "export"))
             return
         exported.folder = job.exports.path
+        manifest.set_aside, manifest.oldest_onnxruntime = self.old.set_aside, manifest.newest_need()
         if manifest.model_dump() != self.old.model_dump() or not all(
             (job.exports.path / name).exists() and (job.exports.path / name).samefile(self.staging / name)
             for name in files.owned(manifest.variants)
         ):
-            manifest.write(self.staging)
-            job.exports.publish(remove=files.owned(self.old.variants))
+            tuned = {
+                result.key: "it can no longer be checked" for result in self.old.variants if result.batch
+            }
+            reasons = tuned | self.reuse.reasons
+            exported.notes += publish(job.exports, self.staging, job.manifest, manifest, reasons)

@@ -10,6 +10,7 @@ from torch import nn
 
 from harness.errors import Unavailable, VariantError, describe
 from harness.exporting.build import BuildJob, Built
+from harness.exporting.live_check import run_network
 from harness.exporting.torch_int8_parts import CONVOLUTIONS, WEIGHTED, observe_parts
 from harness.exporting.torchscript import save_frozen
 from harness.records.variants import Kernels
@@ -111,6 +112,7 @@ def convert(job: BuildJob) -> tuple[Network, str]:
         raise Unavailable("PyTorch's quantizer needs the model's Python class")
     use_engine()
     network = load_network(job.module)
+    job = job.with_variations(lambda: run_network(network))
     _spell_out_padding(network.module)
     if any(isinstance(module, _quantization().QuantStub) for module in network.module.modules()):
         return _with_stubs(network, job), "eager, with stubs"
@@ -126,7 +128,9 @@ def count_kernels(model: nn.Module) -> Kernels:
 
 def build(job: BuildJob, path: Path) -> Built:
     network, mode = convert(job)
-    save_frozen(network, job, path)
+    _, size_range = save_frozen(network, job, path)
     # The x86 defaults keep activations to 7 bits, so sums cannot saturate on a CPU without VNNI.
     recipe = {"mode": mode, "backend": ENGINE, "activations": "uint8, 7 bits", "weights": "int8, per channel"}
-    return Built(recipe | {"calibration_samples": len(job.calibration)}, count_kernels(network.module))
+    return Built(
+        recipe | {"calibration_samples": len(job.calibration)}, count_kernels(network.module), size_range
+    )

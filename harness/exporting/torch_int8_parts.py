@@ -22,7 +22,7 @@ class Part(nn.Module):
         self.float_type = nn.Parameter(torch.zeros(0))  # models read their type from their first parameter
         vars(self)["original"] = original.requires_grad_(False)  # not a child, so that it is not saved
 
-    def forward(self, value: torch.Tensor) -> Any:
+    def forward(self, value: torch.Tensor) -> torch.Tensor:
         return self.graph_module(value)
 
     def __getattr__(self, name: str) -> Any:

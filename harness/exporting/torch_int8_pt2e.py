@@ -1,17 +1,33 @@
 """Static INT8 by torchao, the successor of PyTorch's deprecated quantizer."""
 
 import io
+import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
+from harness.capture.fast_paths import without_fast_paths
+from harness.capture.guards import distinct
+from harness.capture.program import capture_program
+from harness.capture.python_calls import following_sizes
 from harness.errors import Unavailable
 from harness.exporting.build import BuildJob, Built
+from harness.exporting.live_check import run_network
 from harness.runtimes.torch_compile import require_compiler
 from harness.sources.modules import load_network
-from harness.sources.network import Flat, to_tensors
+from harness.sources.network import Flat, Network, to_tensors
+
+
+def _refuse_size_branches(network: Network, job: BuildJob) -> None:
+    """Quantizing drops a program's guards. Parity tries a size of 1, so a guard against only that may go."""
+    for guard in distinct(capture_program(network, job.signature, job.example, nullcontext()).guards):
+        if guard.line and not re.fullmatch(r"\w+ >= 2", guard.condition):
+            raise Unavailable(
+                f"the model branches on a size ({guard.line}), and torchao would keep one branch"
+            )
 
 
 def build(job: BuildJob, path: Path) -> Built:
@@ -21,10 +37,12 @@ def build(job: BuildJob, path: Path) -> Built:
         raise Unavailable("torchao cannot take a TorchScript file")
     example = tuple(to_tensors(job.example).values())
     free = tuple(dict.fromkeys(tensor.free_axes, torch.export.Dim.AUTO) for tensor in job.signature.inputs)
-    flat = Flat(load_network(job.module), list(job.example))
+    network = load_network(job.module)
+    _refuse_size_branches(network, job)
+    flat, job = Flat(network, list(job.example)), job.with_variations(lambda: run_network(network))
     quantizer = x86.X86InductorQuantizer()
     quantizer.set_global(x86.get_default_x86_inductor_quantization_config(reduce_range=True))
-    with torch.no_grad():
+    with without_fast_paths(network, job.example), following_sizes(network.module), torch.no_grad():
         captured = torch.export.export(flat, example, dynamic_shapes=(free,)).module(check_guards=False)
         observed = quantize_pt2e.prepare_pt2e(captured, quantizer)
         for feed in job.calibration_feeds():

@@ -1,64 +1,59 @@
-"""A module as an ONNX file: by torch.export, or through TorchScript where that cannot capture it."""
+"""A module as an ONNX file: by torch.export, or through TorchScript where that covers more."""
 
 import ast
 import re
+import shutil
 import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes import common
 
+from harness import conditions
+from harness.arrays import Arrays
+from harness.capture import older_exporter
+from harness.capture.branches import Branch, Cover
+from harness.capture.guards import Guard
+from harness.capture.onnx_operators import ForOnnx
+from harness.capture.program import capture_program, guards_of
+from harness.capture.tracing import SteeredByData, ready_to_trace, script
 from harness.errors import HarnessError, InputError, VariantError, describe
 from harness.exporting.build import BuildJob, Built
-from harness.exporting.torchscript import compile_network, following_len
+from harness.exporting.live_check import explorer_for
+from harness.graph.declare import declare_signature, widen_outputs
 from harness.graph.files import save
+from harness.graph.join import join
 from harness.graph.names import name_after_layers
+from harness.graph.size_guard import compile_condition, editor_at_end, refuse_unless
+from harness.parity.varied import Attempt
+from harness.records.size_range import SizeRange
 from harness.runtimes import ort
+from harness.runtimes.base import Target
 from harness.sources import onnx_versions
 from harness.sources.modules import shared_network
-from harness.sources.network import Flat, Network, to_tensors
+from harness.sources.network import Network, to_tensors
+from harness.sources.user_code import failing_line
+
+UNCHANGED = "sizes_as_traced"
+FAKE_QUANTIZED = (
+    "it is prepared for quantization-aware training, and its fake quantizers are on. In the function that "
+    "builds it, call model.apply(torch.ao.quantization.disable_fake_quant), with its weights loaded first. "
+    "The harness then exports and quantizes the trained float weights"
+)
 
 
-def _names(job: BuildJob) -> dict[str, Any]:
-    return {
-        "input_names": [tensor.name for tensor in job.signature.inputs],
-        "output_names": [tensor.name for tensor in job.signature.outputs],
-        "opset_version": job.opset,
-    }
-
-
-def _by_torch_export(network: Network, job: BuildJob) -> ir.Model:
-    axes = tuple(tensor.free_axes for tensor in job.signature.inputs)
-    program = torch.onnx.export(
-        Flat(network, list(job.example)),
-        tuple(to_tensors(job.example).values()),
-        dynamic_shapes=(axes,) if any(axes) else None,
-        verbose=False,
-        **_names(job),
-    )
-    assert program is not None
-    if program.model.opset_imports[""] != job.opset:
-        raise VariantError(f"it cannot be converted to opset {job.opset}")
-    return program.model
-
-
-def _by_torchscript(network: Network, job: BuildJob) -> ir.Model:
-    compiled, method = compile_network(network, job)  # refuses to bake one branch in
-    path = Path(tempfile.mkdtemp(dir=job.scratch)) / "model.onnx"
-    axes = {tensor.name: tensor.free_axes for tensor in (*job.signature.inputs, *job.signature.outputs)}
-    has_branches = method == "scripted" or isinstance(network.module, torch.jit.ScriptModule)
-    with following_len(network.module):
-        torch.onnx.export(
-            compiled if has_branches else Flat(network, list(job.example)),
-            tuple(to_tensors(job.example).values()),
-            str(path),
-            dynamo=False,
-            dynamic_axes=axes,
-            **_names(job),
-        )
-    return ir.load(path)
+@dataclass(frozen=True)
+class Export:
+    exporter: str
+    model: ir.Model
+    size_range: SizeRange
+    matches: bool  # on all that was tried
+    complete: bool
 
 
 def _layer(node: ir.Node) -> str:
@@ -73,15 +68,138 @@ def _layer(node: ir.Node) -> str:
     return ".".join(a for a, b in pairwise([*parts, ""]) if not b.startswith(f"{a}."))
 
 
-def _prove_sizes(path: Path, job: BuildJob) -> None:
-    """An exporter can fix a size without saying so. Parity checks the values later."""
-    session = ort.open_session(path, ort.session_options(1))
-    count = job.signature.fixed_batch or 3
-    feed = {
-        value.name: job.example[value.name].take(range(count), 0, mode="wrap")
-        for value in session.get_inputs()
-    }
-    session.run(None, feed)
+class _Exporter:
+    def __init__(self, network: Network, job: BuildJob) -> None:
+        self.network, self.job, self.explorer = network, job, explorer_for(network, job)
+        self.folder = Path(tempfile.mkdtemp(dir=job.scratch))
+        self.causes: list[str] = []
+        self.why_script: str | None = None
+        self.left_attention = False
+
+    def attempts(self) -> Iterator[Export]:
+        """Lazily, since the first is nearly always all that is needed."""
+        assert self.job.module is not None
+        reads_sizes = False
+        if self.job.module.form != "torchscript":
+            for export in self._attempt("torch.export", self._by_torch_export):
+                yield export
+                reads_sizes = export.matches and bool(export.size_range.lines)
+                if not export.matches and self.left_attention:
+                    yield from self._attempt("torch.export", lambda feed: self._by_torch_export(feed, True))
+                if reads_sizes:  # a trace would hold for no more
+                    self.why_script = f"it holds only for {export.size_range.describe()}"
+        if not reads_sizes:
+            yield from self._attempt("torchscript", self._by_tracing)
+        if self.why_script:
+            yield from self._attempt("torchscript", self._by_scripting)
+
+    def _attempt(self, exporter: str, capture: Callable[[Arrays], Branch]) -> Iterator[Export]:
+        try:
+            export = self._finish(exporter, self.explorer.cover(capture))
+        except OSError:
+            raise
+        except SteeredByData as error:
+            self.why_script, self.causes = str(error), []
+        except Exception as error:
+            line, cause = failing_line(error), describe(error, 250)
+            where = f"{exporter}, at {line}" if line else exporter
+            self.causes.append(cause if isinstance(error, HarnessError) else f"{where}: {cause}")
+        else:
+            yield export
+
+    def _by_torch_export(self, example: Arrays, every_attention: bool = False) -> Branch:
+        signature, operators = self.job.signature, ForOnnx(every_attention)
+        program = capture_program(self.network, signature, example, operators)
+        self.left_attention = operators.left_attention
+        axes = tuple(tensor.free_axes for tensor in signature.inputs)
+        with torch.backends.nnpack.flags(enabled=False):  # its choice of kernel would add a guard
+            converted = torch.onnx.export(
+                program.exported,
+                dynamic_shapes=(axes,) if any(axes) else None,
+                verbose=False,
+                input_names=[tensor.name for tensor in signature.inputs],
+                output_names=[tensor.name for tensor in signature.outputs],
+                opset_version=self.job.opset,
+            )
+        assert converted is not None and converted.exported_program is not None
+        if converted.model.opset_imports[""] != self.job.opset:
+            raise VariantError(f"it cannot be converted to opset {self.job.opset}")
+        return self._branch(
+            converted.model, program.guards + guards_of(converted.exported_program, signature, example)
+        )
+
+    def _new_path(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder)) / "model.onnx"
+
+    def _by_older_exporter(self, module: Any, example: Arrays, more_outputs: list[str]) -> ir.Model:
+        return older_exporter.export(
+            module, example, self.job.signature, more_outputs, self.job.opset, self._new_path()
+        )
+
+    def _by_tracing(self, example: Arrays) -> Branch:
+        with ready_to_trace(self.network, example, lambda: ForOnnx(every_attention=True)) as flat:
+            traced = torch.jit.trace(flat, tuple(to_tensors(example).values()), check_trace=False)
+            has_branches = isinstance(self.network.module, torch.jit.ScriptModule)
+            model = self._by_older_exporter(
+                traced if has_branches else flat, example, [UNCHANGED] * flat.is_checked
+            )
+        branch = self._branch(model, [])
+        if flat.is_checked:
+            self.why_script = f"it reads a size ({'; '.join(flat.lines)})"
+            model.meta["lines"] = flat.lines
+        return branch
+
+    def _by_scripting(self, example: Arrays) -> Branch:
+        scripted = script(self.network, example, self.why_script)
+        try:
+            return self._branch(self._by_older_exporter(scripted, example, []), [])
+        except OSError:
+            raise
+        except Exception as error:
+            raise VariantError(
+                f"{self.why_script}, and ONNX cannot keep its branches ({describe(error, 200)}). Write that "
+                "step with torch.where or torch.cond, or move it out of forward"
+            ) from None
+
+    def _branch(self, model: ir.Model, guards: list[Guard]) -> Branch:
+        name_after_layers(model, _layer)
+        declare_signature(model, self.job.signature)
+        return Branch(model, self._loaded(model), guards)
+
+    def _loaded(self, model: ir.Model) -> Attempt:
+        save(model, path := self._new_path())
+        runner = ort.load(Target(path), 1)
+
+        def run(feed: Arrays) -> Arrays | str:
+            if isinstance(outputs := runner.attempt(feed), str):
+                return outputs
+            widen_outputs(model, outputs)
+            return outputs if outputs.pop(UNCHANGED, True) else conditions.REFUSAL
+
+        return run
+
+    def _finish(self, exporter: str, cover: Cover) -> Export:
+        *earlier, last = cover.branches
+        model, size_range, places = last.graph, cover.size_range, self.job.signature.free_axes
+        for branch in reversed(earlier):
+            join(branch.graph, model, branch.condition, places)
+            model = branch.graph
+        edit, checks = editor_at_end(model.graph), []
+        if size_range.condition != conditions.ALWAYS:
+            checks.append(compile_condition(edit, size_range.condition, places))
+        if model.graph.outputs[-1].name == UNCHANGED:
+            checks.append(model.graph.outputs.pop())
+            size_range.lines, size_range.as_at = model.meta["lines"], dict(self.explorer.sizes)
+        if checks:
+            inside = edit.add("And", *checks) if len(checks) > 1 else checks[0]
+            refuse_unless(edit, inside, size_range.describe())
+        common.RemoveUnusedNodesPass()(model)
+        declare_signature(model, self.job.signature)
+        run = self._loaded(model) if checks or earlier else last.run
+        mismatch = self.explorer.check.first_mismatch(run, size_range, "fp32", self.explorer.magnitudes)
+        if isinstance(error := run(self.job.example), str):
+            raise VariantError(f"{exporter}: onnxruntime cannot run its file: {error}")
+        return Export(exporter, model, size_range, mismatch is None, cover.complete)
 
 
 def export(job: BuildJob, path: Path) -> Built:
@@ -89,22 +207,16 @@ def export(job: BuildJob, path: Path) -> Built:
     if job.opset > (newest := onnx_versions.newest_opset()):
         raise InputError(f"--opset {job.opset} is too new: this onnxruntime takes up to {newest}")
     network = shared_network(job.module)
-    exporters = {"torch.export": _by_torch_export, "torchscript": _by_torchscript}
-    if job.module.form == "torchscript":
-        del exporters["torch.export"]
-    causes = []
-    for name, exporter in exporters.items():
-        try:
-            model = exporter(network, job)
-            name_after_layers(model, _layer)
-            save(model, path)
-            _prove_sizes(path, job)
-        except OSError:
-            raise
-        except Exception as error:
-            causes.append(
-                describe(error, 250) if isinstance(error, HarnessError) else f"{name}: {describe(error, 250)}"
-            )
-        else:
-            return Built({"exporter": name, "opset": job.opset})
-    raise VariantError(f"the ONNX export failed. {'; '.join(causes)}")
+    if any(hasattr(part, "fake_quant_enabled") for part in network.module.modules()):
+        raise VariantError(FAKE_QUANTIZED)
+    exporter, made = _Exporter(network, job), []
+    for each in exporter.attempts():
+        made.append(each)
+        if each.matches and each.complete:
+            break
+    if not made:
+        raise VariantError(f"the ONNX export failed: {'; '.join(exporter.causes)}")
+    best = max(made, key=lambda each: (each.matches, each.matches and each.complete))
+    save(best.model, path)
+    shutil.rmtree(exporter.folder, ignore_errors=True)
+    return Built({"exporter": best.exporter, "opset": job.opset}, size_range=best.size_range)

@@ -20,6 +20,7 @@ from harness.graph.edit import (
     sizes,
     sole_user,
 )  # fmt: skip
+from harness.graph.integer_limits import suit_integer_kernels
 from harness.graph.tidy import tidy
 from harness.runtimes import ort
 
@@ -80,6 +81,7 @@ def prepare(path: Path, scratch: Path) -> ir.Model:
     model = _fold_constants(path, scratch)
     common.RemoveUnusedOpsetsPass()(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    suit_integer_kernels(model)
     for simplify in (_name_global_pool, _fix_reshape, _relu_before_pool):
         for node in list(model.graph):
             if node.inputs and not node.domain:

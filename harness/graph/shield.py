@@ -8,6 +8,7 @@ out, and saturates on a CPU without VNNI. A copy before the layer breaks the pat
 import onnx_ir as ir
 
 from harness.graph.edit import Editor, constant, made_by, optional
+from harness.graph.integer_limits import stays_in_float
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 CROSSED = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Flatten")  # by quantize nodes
@@ -30,5 +31,5 @@ def _quantized_next(node: ir.Node) -> bool:
 def shield_float_layers(model: ir.Model) -> None:
     for node in list(model.graph):
         in_float = node.op_type in LAYERS and constant(optional(node, 1)) is not None
-        if in_float and _dequantized(node.inputs[0]) and _quantized_next(node):
+        if (in_float or stays_in_float(node)) and _dequantized(node.inputs[0]) and _quantized_next(node):
             node.replace_input_with(0, Editor(node).add("Max", node.inputs[0]))

@@ -13,24 +13,29 @@ from harness import limits, progress
 from harness.arrays import Arrays
 from harness.data.labels import check_range
 from harness.data.needs import Needs
+from harness.data.padding import resized
 from harness.data.random_inputs import RandomSamples, random_readings
-from harness.data.read import IN_MEMORY, readings
-from harness.data.samples import Samples, Split, resized
+from harness.data.read import IN_MEMORY, is_path, readings
+from harness.data.samples import Samples, Split
 from harness.data.splits import Splits, make_splits
 from harness.errors import InputError, VariantError
+from harness.job.ownership import own_manifest, refuse_to_replace
 from harness.job.probe import Probe
-from harness.job.settings import recall
+from harness.job.settings import PATHS, recall
 from harness.measure import machine
 from harness.options import Options
+from harness.output_folder import OutputFolder
+from harness.records.base import Stored
 from harness.records.manifest import Manifest
 from harness.records.model import Signature
+from harness.records.report_files import foreign_files
+from harness.records.training import Training
 from harness.runtimes.base import Target
 from harness.runtimes.registry import ORT_LOADER
 from harness.scratch import scratch_folder
 from harness.sources import processors
 from harness.sources.facts import Facts, InputSpec, Model
 from harness.sources.resolve import HUB_PREFIX, resolve
-from harness.storage import OutputFolder
 from harness.worker.process import KEEP_FREED_MEMORY, Worker
 
 EAGER_LOADER = "harness.runtimes.torch_eager:load_for_probing"
@@ -59,7 +64,28 @@ class Job:
     def lock(self) -> None:
         """From here on the export folder is this job's alone."""
         self._stack.enter_context(self.exports.locked())
-        self.manifest = Manifest.find(self.exports.path)
+        self.manifest = own_manifest(self.exports)
+        refuse_to_replace(self.exports, self.manifest, self._input_files())
+
+    def _input_files(self) -> list[Path]:
+        given = [getattr(self.options, name) for name in PATHS]
+        inputs = [Path(each) for each in given if is_path(each)]
+        if self.model.module:
+            inputs.append(Path(self.model.module.location))
+        if onnx := self.model.onnx:
+            inputs.append(onnx)
+            if onnx.parent == self.exports.path:
+                from harness.sources import onnx_file  # slow to import
+
+                inputs += onnx_file.side_files(onnx_file.read_graph(onnx), onnx)
+        return inputs
+
+    @property
+    def reference(self) -> tuple[str, Target]:
+        """How a worker loads the live model."""
+        if self.model.onnx:
+            return ORT_LOADER, Target(self.runnable)
+        return EAGER_LOADER, Target(module=self.model.module)
 
     def worker_for(self, line: int) -> Worker:
         """For the steps before timing. One that crashed is replaced."""
@@ -101,14 +127,13 @@ class Job:
                 self.facts = self.worker.call("harness.sources.onnx_file:read_facts", model.onnx)
                 copy = self.scratch / "converted.onnx"
                 self.runnable = self.worker.call("harness.sources.onnx_versions:runnable", model.onnx, copy)
-                self.hold(ORT_LOADER, Target(self.runnable), self.threads)
             else:
                 self.worker.submit("harness.sources.module_facts:read_facts", model.module)
                 from_hub = model.identity.startswith(HUB_PREFIX)
                 if from_hub:
                     processors.import_ahead()
                 self.facts = self.worker.result(limits.SECONDS if from_hub else None)  # it may be downloading
-                self.hold(EAGER_LOADER, Target(module=model.module), self.threads)
+            self.hold(*self.reference, self.threads)
         except VariantError as error:
             raise InputError(f"{model.label} cannot be loaded: {error}") from None
         limits.refuse_past(limits.MODEL_BYTES, self.facts.weight_bytes, model.label)
@@ -165,12 +190,13 @@ class Job:
 def open_job(
     model: Any,
     options: Options,
+    *pages: type[Stored],
     exports: bool = True,
     read_only: bool = False,
     default_name: str | None = None,
     forget: tuple[str, ...] = (),
 ) -> Iterator[Job]:
-    """With `exports`, the manifest fills in missing options, but for those in `forget`."""
+    """`pages` are the reports to be written. The manifest fills in missing options, but not `forget`."""
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         resolved = resolve(model, options.changed(name=options.name or default_name), scratch)
@@ -179,14 +205,20 @@ def open_job(
             job.threads = machine.usable_cores()
         else:
             job.reports.check_writable()
+            pages += (Training,) if resolved.builtin else ()
+            for page in pages:
+                job.reports.refuse_to_replace(foreign_files(job.reports.path, page))
         if exports:
-            job.manifest = Manifest.find(job.exports.path)
             if not read_only:
                 job.lock()
+            elif Manifest.is_own(job.exports.path / Manifest.file_name):
+                job.manifest = Manifest.find(job.exports.path)
             job.options = recall(job.model, options, job.manifest, forget)
             if job.options is not options:
                 job.model = resolve(model, job.options, scratch)
         progress.tick(f"Loading {job.model.label}")
+        if job.options.weights_key and not job.options.weights:
+            raise InputError("--weights-key names an entry of --weights, which was not given")
         job.load_model()
         if job.facts.precision == "lower" and exports and not read_only:
             raise InputError(

@@ -6,15 +6,16 @@ import numpy as np
 
 from harness import limits
 from harness.arrays import Arrays
+from harness.conditions import BATCH
 from harness.data.needs import Needs
+from harness.data.padding import resized
 from harness.data.random_inputs import SEQUENCE_LENGTH
-from harness.data.samples import Samples, resized
+from harness.data.samples import Samples
 from harness.errors import InputError, VariantError
 from harness.job.output_kinds import check_labels, find_kinds
 from harness.records.model import Signature, Tensor
 from harness.worker.process import Worker
 
-BATCH = "batch"
 FREE_BATCHES = (2, 3)
 LIKELY_FIXED_BATCHES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 50, 64, 100, 128, 256)
 TRIAL_BYTES = 2**26

@@ -10,13 +10,14 @@ from harness.errors import InputError
 from harness.options import Options, as_text
 from harness.records.manifest import Manifest
 from harness.sources.facts import Model
+from harness.storage import absolute
 
 PATHS = ("data", "test_data", "weights")
 SCALING = ("normalize", "mean", "std", "processor", "transform")
 RECALLED = (
     *PATHS, "normalize", "mean", "std", "processor", "resize", "input_shape", "classes", "sequence_length",
     "free_size", "output_kind", "epochs", "seed", "opset", "calibration_samples", "keep_float",
-    "atol", "min_sqnr", "max_drop",
+    "atol", "min_sqnr", "max_drop", "max_class_drop", "weights_key",
 )  # fmt: skip
 NOT_RECALLABLE = "python"  # the options that were given as Python objects
 
@@ -27,7 +28,7 @@ def to_settings(model: Model, options: Options) -> dict[str, Any]:
         if name == "transform" or (name in PATHS and not is_path(value)):
             settings.setdefault(NOT_RECALLABLE, []).append(name)
         elif name in PATHS:
-            settings[name] = str(Path(value).expanduser().resolve())
+            settings[name] = str(absolute(Path(value)))
         elif name in RECALLED:
             settings[name] = value if isinstance(value, list) else as_text(value)
     return settings
@@ -39,6 +40,8 @@ def recall(model: Model, options: Options, manifest: Manifest | None, forget: tu
         return options
     given = options.given()
     superseded = forget + (SCALING if given.keys() & SCALING else ())
+    if "weights" in (*given, *forget):
+        superseded += ("weights_key",)
     if lost := [name for name in settings.get(NOT_RECALLABLE, ()) if name not in (*given, *superseded)]:
         raise InputError(
             f"{options.exports / model.name} was made with {' and '.join(lost)} given in Python. "

@@ -67,6 +67,10 @@ def run(feeds: list[Arrays]) -> tuple[list[Arrays], float]:
     return outputs, quickest
 
 
+def attempt(feed: Arrays) -> Arrays | str:
+    return _held[0].runner.attempt(feed)
+
+
 def time_calls(call: Callable[[], Any], seconds: float, clock: Callable[[], int] = perf_counter_ns) -> Array:
     """Nanoseconds for each of as many calls as fit, and at least one."""
     now = clock()

@@ -1,18 +1,20 @@
 """Streams a split through loaded variants and the reference, and records each variant's parity."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
 
 from harness import progress
+from harness.arrays import Arrays
 from harness.budget import Budget
-from harness.data.samples import Batch, Split, resized
+from harness.data.samples import Batch, Split
+from harness.data.variations import Variations
 from harness.errors import InputError
 from harness.measure import machine
 from harness.measure.lanes import Contender, Lane, in_groups, load_together, open_lanes
 from harness.options import Options
 from harness.parity import rules
 from harness.parity.tally import Tally
+from harness.parity.varied import Attempt, VariedCheck
 from harness.records.model import Signature
 from harness.runtimes.base import Precision
 
@@ -38,6 +40,7 @@ class Checker:
     def __init__(self, reference: Contender, split: Split, signature: Signature, options: Options) -> None:
         self.reference, self.split, self.signature, self.options = reference, split, signature, options
         self._in_turn = False
+        self.mismatched: dict[str, Arrays] = {}  # for each rejected variant, inputs on which it is wrong
 
     def check_all(self, contenders: Sequence[Contender], batches: Sequence[int]) -> None:
         """The whole split at the first batch size, and a part of it at the others."""
@@ -48,12 +51,16 @@ class Checker:
                 if lanes[0].open:
                     rules.refuse_guessing(tallies[batches[0]][lanes[0].key])
                 tallies |= {size: self._tally_part(lanes, size) for size in batches[1:]}
-                other_sizes = self._tally(lanes, self._other_sizes(), record_speed=False)
                 if not lanes[0].open:
                     raise InputError(f"the reference, {lanes[0].key}, failed: {group[0].result.reason}")
+                varied = VariedCheck(
+                    Variations(self.split, self.signature, self.reference.weight_bytes),
+                    _attempt(lanes[0]),
+                    self.options,
+                )
                 for lane in lanes:
                     if lane.open and lane.contender.result.status != "unchecked":
-                        self._record(lane, {size: t[lane.key] for size, t in tallies.items()}, other_sizes)
+                        self._record(lane, {size: t[lane.key] for size, t in tallies.items()}, varied)
 
     def recheck(self, lanes: list[Lane], batches: Sequence[int], threads: int) -> None:
         """The very copies that are timed, at each timed batch size. This can only reject."""
@@ -67,35 +74,32 @@ class Checker:
                 result = lane.contender.result
                 if result.status == "ok" and result.parity and tallies[lane.key].samples:
                     part = {size: tallies[lane.key]}
-                    seen = rules.judge(part, self._precision(lane), self.options, len(self.split))
+                    seen = rules.judge(
+                        part, self._precision(lane), self.options, len(self.split), result.parity.magnitudes
+                    )
                     result.parity.samples[size] = max(result.parity.samples.get(size, 0), seen.samples[size])
                     if not seen.passed:
                         result.parity.passed = False
                         result.parity.failures = [f"at batch {size}, {failure}" for failure in seen.failures]
                         result.record_parity(result.parity)
 
-    def _record(self, lane: Lane, tallies: dict[int, Tally], other_sizes: dict[str, Tally]) -> None:
-        result = lane.contender.result
-        parity = rules.judge(tallies, self._precision(lane), self.options, len(self.split))
-        if parity.passed and other_sizes[lane.key].samples:
-            # Cropped samples lie outside the data, so only FP32 is held to its values there.
-            lenient = self.options.changed(metric=None, min_sqnr=min(0, self.options.min_sqnr))
-            other = rules.judge({0: other_sizes[lane.key]}, self._precision(lane), lenient, sys.maxsize)
-            parity.passed = other.passed
-            parity.failures = [f"at another input size, {failure}" for failure in other.failures]
-        result.record_parity(parity)
+    def _record(self, lane: Lane, tallies: dict[int, Tally], varied: VariedCheck) -> None:
+        result, precision = lane.contender.result, self._precision(lane)
+        parity = rules.judge(tallies, precision, self.options, len(self.split))
+        feed = max(tallies.values(), key=Tally.largest_error).worst_feed
+        if parity.passed and lane.contender is not self.reference:
+            parity.varied_inputs = len(varied.chosen(result.size_range, precision))
+            if mismatch := varied.first_mismatch(
+                _attempt(lane), result.size_range, precision, parity.magnitudes
+            ):
+                parity.passed, parity.failures, feed = False, [str(mismatch)], mismatch.feed
+        if lane.open:  # or else it crashed, and says so
+            result.record_parity(parity)
+            if not parity.passed and feed:
+                self.mismatched[lane.key] = feed
 
     def _precision(self, lane: Lane) -> Precision:
         return "lower" if self.reference.result.precision == "lower" else lane.contender.result.precision
-
-    def _other_sizes(self) -> Iterator[Batch]:
-        """The timed size and a smaller one, where the signature leaves a size free."""
-        free = {tensor.name: tensor.shape[1:] for tensor in self.signature.inputs}
-        if any(isinstance(size, str) for shape in free.values() for size in shape):
-            feed = self.split.take(self.signature.fixed_batch or ODD_BATCH)
-            for shapes in (self.signature.timed_shapes, self.signature.other_shapes):
-                if shapes:
-                    yield Batch(resized(feed, shapes), None, len(next(iter(feed.values()))))
 
     def _tally_part(self, lanes: list[Lane], size: int) -> dict[str, Tally]:
         def in_time() -> Iterator[Batch]:
@@ -145,6 +149,10 @@ class Checker:
                 lane.submit("run", feeds)
             answers.append(lane.result(lane.patience(expected)))
         return answers
+
+
+def _attempt(lane: Lane) -> Attempt:
+    return lambda feed: lane.call("attempt", feed) or str(lane.contender.result.reason)
 
 
 def _chunks(batches: Iterable[Batch], samples: int, output_bytes: int) -> Iterator[list[Batch]]:

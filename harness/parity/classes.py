@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from harness.arrays import Array
+from harness.parity.recall import RecallTally
 
 CLEAR_LEAD = 1.0
 Z_95 = 1.96
@@ -45,7 +46,7 @@ class ClassTally:
         self.class_count = 0
         self.scores: list[Array] = []  # per sample: labelled positions, reference right, variant right
         self.predicted: Counter[int] = Counter()
-        self.labelled: Counter[int] = Counter()
+        self.recall = RecallTally()
 
     def add(self, reference: Array, output: Array, labels: Array | None, mask: Array | None) -> None:
         tokens = None if mask is None else mask.shape[1]
@@ -64,12 +65,14 @@ class ClassTally:
             scored = real & (labels >= 0) & (labels < self.class_count)
             counts = [scored, scored & (expected == labels), scored & (found == labels)]
             self.scores.append(np.stack([each.sum(1) for each in counts], 1))
-            for counter, values in ((self.predicted, expected), (self.labelled, labels)):
-                counter.update(dict(zip(*np.unique(values[scored], return_counts=True), strict=True)))
+            self.predicted.update(dict(zip(*np.unique(expected[scored], return_counts=True), strict=True)))
+            self.recall.add(labels, expected, found, scored)
+        else:
+            self.recall.add(expected, expected, found, clear)
 
     @property
     def has_labels(self) -> bool:
-        return bool(self.labelled)
+        return bool(self.predicted)
 
     def accuracies(self) -> tuple[float, float]:
         """The reference's and the variant's."""
@@ -85,12 +88,20 @@ class ClassTally:
         return float(Z_95 * math.sqrt(spread) / counts.sum())
 
     def chance(self) -> float | None:
-        """The accuracy of guessing, where the reference does hardly better."""
-        total = self.labelled.total()
-        guessing = sum(count * self.predicted[label] for label, count in self.labelled.items()) / total**2
-        if len(self.labelled) == 1:
-            guessing = 1 / self.class_count
-        gain = self.accuracies()[0] - guessing
-        luck = 2.5 * math.sqrt(guessing * (1 - guessing) / total)
-        room = 1 - guessing
-        return float(guessing) if gain < 0.1 * room or gain < min(luck, 0.4 * room) else None
+        """The accuracy of guessing, where the reference does hardly better, overall and class by class."""
+        classes, counts, right = self.recall.of_reference()
+        total = counts.sum()
+        shares = np.array([self.predicted[label] for label in classes]) / total
+        guessing = float(counts @ shares / total) if len(classes) > 1 else 1 / self.class_count
+        if _beats(self.accuracies()[0], guessing, math.sqrt(guessing * (1 - guessing) / total)):
+            return None
+        # With a rare class, a useful model can be right less often than one that never names it.
+        spread = math.sqrt((shares * (1 - shares) / counts).sum()) / len(classes)
+        if len(classes) > 1 and _beats((right / counts).mean(), shares.mean(), spread):
+            return None
+        return guessing
+
+
+def _beats(score: float, guessing: float, spread: float) -> bool:
+    gain, room = score - guessing, 1 - guessing
+    return gain >= 0.1 * room and gain >= min(2.5 * spread, 0.4 * room)

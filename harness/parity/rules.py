@@ -1,33 +1,75 @@
-"""From sums of error to a verdict. Each failure names the tolerance that would pass."""
+"""From sums of error to a verdict. Only a near miss names the tolerance that would pass."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.errors import InputError, describe
 from harness.options import Options
-from harness.parity.tally import OutputTally, Tally
-from harness.records.variants import Parity
+from harness.parity.tally import OutputTally, Tally, decibels
+from harness.records.variants import Magnitude, Parity
 from harness.runtimes.base import Precision
 
 WORST_COSINE_FACTOR = 10  # one sample may lose this many times what the mean may
 ROUNDING = 1e-12
+CLASSES_SHOWN = 5
+VARIATION_SLACK_DB = 5  # a variation has few samples, and lies outside the data
+# The loosest tolerances that are ever offered. A file that needs more is wrong.
+NEAR_ATOL, NEAR_SQNR, NEAR_DROP = 1e-3, 12, 3
+
+Magnitudes = Mapping[str, Magnitude]
 
 
-def judge(tallies: Mapping[int, Tally], precision: Precision, options: Options, split_size: int) -> Parity:
-    """The figures are those of the batch size at which most was checked. A failure at any size counts."""
+class Failure(NamedTuple):
+    fact: str
+    remedy: str | None = None  # the option that would let a near miss pass
+
+
+def judge(
+    tallies: Mapping[int, Tally],
+    precision: Precision,
+    options: Options,
+    split_size: int,
+    usual: Magnitudes | None = None,
+) -> Parity:
+    """The figures are those of the batch size at which most was checked. A failure at any size counts.
+
+    `usual` are the outputs' magnitudes over the whole split, where only a part of it is judged.
+    """
     main = max(tallies.values(), key=lambda tally: tally.samples)
     parity = _figures(main, options)
     parity.samples = {batch: tally.samples for batch, tally in sorted(tallies.items())}
     for batch, tally in sorted(tallies.items(), key=lambda item: item[1] is not main):
-        if failures := list(_failures(tally, precision, options, tally.samples >= split_size)):
+        whole_split = tally.samples >= split_size
+        if failures := list(_failures(tally, precision, options, whole_split, usual or parity.magnitudes)):
             parity.passed = False
-            parity.failures = failures if tally is main else [f"at batch {batch}, {f}" for f in failures]
+            parity.failures = [
+                text if tally is main else f"at batch {batch}, {text}" for text in _worded(failures)
+            ]
             break
     parity.undecided &= precision == "lower"
     return parity
+
+
+def judge_variation(tally: Tally, precision: Precision, options: Options, usual: Magnitudes) -> list[str]:
+    """The failures on one batch of inputs that were made to differ from the samples."""
+    if precision == "fp32" or tally.fault or any(output.fault for output in tally.outputs.values()):
+        return _worded(list(_failures(tally, "fp32", options, False, usual)))
+    failures = []
+    for name, output in tally.outputs.items():
+        # An odd input can give a small output by chance, which does not make its error any larger.
+        signal = max(output.signal, output.values * usual[name].mean_square if name in usual else 0)
+        if (level := decibels(signal, output.noise)) < options.min_sqnr - VARIATION_SLACK_DB:
+            failures.append(f"{name} has a signal-to-noise ratio of {level:.1f} dB")
+    return failures
+
+
+def _worded(failures: list[Failure]) -> list[str]:
+    if all(failure.remedy for failure in failures):
+        return [f"{failure.fact} ({failure.remedy} would pass)" for failure in failures]
+    return [failure.fact for failure in failures]
 
 
 def refuse_guessing(tally: Tally) -> None:
@@ -45,6 +87,7 @@ def _figures(tally: Tally, options: Options) -> Parity:
     outputs = tally.outputs.values()
     if tally.fault or any(output.fault for output in outputs):
         return parity
+    parity.magnitudes = {name: output.magnitude for name, output in tally.outputs.items()}
     parity.max_abs_error = max(output.max_error for output in outputs)
     parity.sqnr_db = min(output.sqnr_db for output in outputs)
     if cosines := [np.concatenate(output.cosines) for output in outputs if output.cosines]:
@@ -52,6 +95,8 @@ def _figures(tally: Tally, options: Options) -> Parity:
         parity.min_cosine = min(float(each.min()) for each in cosines)
     if logits := [output.classes for output in outputs if output.classes.positions]:
         parity.top1_agreement = min(each.agreed / each.positions for each in logits)
+        judged = max(logits, key=lambda each: each.has_labels)
+        parity.class_changes = judged.recall.largest_changes(CLASSES_SHOWN)
     if scored := next((each for each in logits if each.has_labels), None):
         reference, parity.accuracy = scored.accuracies()
         change, reach = parity.accuracy - reference, scored.change_reach() if parity.max_abs_error else 0
@@ -78,29 +123,35 @@ def _metrics(tally: Tally, metric: Callable[[Any, Any], float]) -> tuple[float, 
     return scores[0], scores[1]
 
 
-def _failures(tally: Tally, precision: Precision, options: Options, whole_split: bool) -> Iterator[str]:
+def _failures(
+    tally: Tally, precision: Precision, options: Options, whole_split: bool, usual: Magnitudes
+) -> Iterator[Failure]:
     if tally.fault:
-        yield tally.fault
+        yield Failure(tally.fault)
         return
     for name, output in tally.outputs.items():
         if output.fault:
-            yield f"{name} {output.fault}"
-        elif precision == "fp32":
-            if (needed := output.max_error / (1 + output.scale)) > options.atol:
-                yield f"{name} is off by up to {output.max_error:.3g} (--atol {_up(needed):g} would pass)"
-        else:
-            if output.sqnr_db < options.min_sqnr:
-                yield _too_noisy(name, output.sqnr_db, options)
-            if whole_split and not options.metric:  # a few samples cannot show a 1% change
-                yield from _failures_of_kind(name, output, options)
+            yield Failure(f"{name} {output.fault}")
+            continue
+        off = _too_far(name, output, options, usual.get(name)) if precision == "fp32" else None
+        if off:
+            yield off
+        if precision == "lower" and output.sqnr_db < options.min_sqnr:
+            yield _too_noisy(name, output.sqnr_db, options)
+        if whole_split:  # a few samples cannot show a 1% change
+            if not options.metric:
+                yield from _failures_of_kind(name, output, precision, options)
+            yield from _lost_class(output, options)
     sound = not any(output.fault for output in tally.outputs.values())
-    if options.metric and whole_split and precision == "lower" and sound:
+    if options.metric and whole_split and sound:
         reference, variant = _metrics(tally, options.metric)
         drop = (reference - variant) / max(abs(reference), ROUNDING)
         yield from _dropped(f"the metric falls from {reference:.4g} to {variant:.4g}", drop, options)
 
 
-def _failures_of_kind(name: str, output: OutputTally, options: Options) -> Iterator[str]:
+def _failures_of_kind(
+    name: str, output: OutputTally, precision: Precision, options: Options
+) -> Iterator[Failure]:
     classes = output.classes
     if classes.has_labels:
         reference, variant = classes.accuracies()
@@ -117,21 +168,40 @@ def _failures_of_kind(name: str, output: OutputTally, options: Options) -> Itera
         fact = f"{name} has a mean cosine of {cosines.mean():.4f}, and {cosines.min():.3f} at worst"
         yield from _dropped(fact, float(drop), options)
     elif output.kind == "values":
-        channel, level = output.worst_channel()
+        channel, level = output.worst_channel(options.atol, precision == "fp32")
         if level < options.min_sqnr:
             yield _too_noisy(f"channel {channel} of {name}", level, options)
 
 
-def _too_noisy(what: str, level: float, options: Options) -> str:
-    return (
-        f"{what} has a signal-to-noise ratio of {level:.1f} dB, under {options.min_sqnr:g} "
-        f"(--min-sqnr {math.floor(10 * level) / 10:g} would pass)"
+def _lost_class(output: OutputTally, options: Options) -> Iterator[Failure]:
+    allowed = max(options.max_class_drop, options.max_drop) / 100  # no class is held to less than all are
+    if fall := output.classes.recall.surest_fall(allowed):
+        yield Failure(
+            f"the recall of class {fall.index} falls from {fall.reference_recall:.0%} to {fall.recall:.0%}, "
+            f"on {fall.samples:,} samples"
+        )
+
+
+def _too_far(name: str, output: OutputTally, options: Options, usual: Magnitude | None) -> Failure | None:
+    channel, needed = output.needed_tolerance(usual)
+    if needed <= options.atol:
+        return None
+    fact = f"{name} is off by up to {output.max_error:.3g}, where its values reach {output.scale:.3g}"
+    if channel is not None:
+        fact = f"channel {channel} of {name} is off by far more than rounding, for its own small scale"
+    return Failure(fact, f"--atol {_up(needed):g}" if needed <= NEAR_ATOL else None)
+
+
+def _too_noisy(what: str, level: float, options: Options) -> Failure:
+    return Failure(
+        f"{what} has a signal-to-noise ratio of {level:.1f} dB, under {options.min_sqnr:g}",
+        f"--min-sqnr {math.floor(10 * level) / 10:g}" if level >= NEAR_SQNR else None,
     )
 
 
-def _dropped(fact: str, drop: float, options: Options) -> Iterator[str]:
+def _dropped(fact: str, drop: float, options: Options) -> Iterator[Failure]:
     if not drop <= options.max_drop / 100 + ROUNDING:
-        yield f"{fact} (--max-drop {_up(100 * drop):g} would pass)" if math.isfinite(drop) else fact
+        yield Failure(fact, f"--max-drop {_up(100 * drop):g}" if 100 * drop <= NEAR_DROP else None)
 
 
 def _up(value: float) -> float:

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from harness.arrays import Array, Arrays
+from harness.data.padding import MASK_VALUE
 from harness.data.samples import Batch
 from harness.errors import VariantError
 from harness.options import OutputKind
+from harness.parity.channels import ROUNDING, ChannelTally
 from harness.parity.classes import ClassTally, channel_axis
 from harness.records.model import Signature
-from harness.records.variants import EXACT_DB
+from harness.records.variants import EXACT_DB, Magnitude
 from harness.runtimes.base import match_names
-
-MASK_VALUE = 1e4  # from here up, a value that comes through exactly is a mask, and not the output's scale
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -29,7 +29,8 @@ class OutputTally:
         self.signal = self.noise = self.max_error = self.scale = 0.0
         self.classes = ClassTally()
         self.cosines: list[Array] = []
-        self.channels: dict[int, Array] = {}  # by channel count: values, their sum and squares, and noise
+        self.channels: dict[int, ChannelTally] = {}  # by channel count
+        self.values = 0
 
     def add(self, reference: Array, output: Array, labels: Array | None, mask: Array | None) -> None:
         if reference.shape != output.shape:
@@ -52,18 +53,19 @@ class OutputTally:
             counted &= mask.reshape(mask.shape + (1,) * (reference.ndim - 2))
         reference, output = np.where(counted, reference, 0), np.where(counted, output, 0)
         error = output - reference
+        self.values += int(counted.sum())
         self.signal += float(np.square(reference).sum())
         self.noise += float(np.square(error).sum())
         self.max_error = max(self.max_error, float(np.abs(error).max()))
         self.scale = max(self.scale, float(np.abs(reference).max()))
         if self.kind == "embeddings":
             self._add_cosines(reference.reshape(len(reference), -1), output.reshape(len(output), -1))
-        elif self.kind == "values":
-            axis = channel_axis(reference.shape, None if mask is None else mask.shape[1])
-            others = tuple(other for other in range(reference.ndim) if other != axis)
-            sums = np.stack([each.sum(others) for each in (counted, reference, reference**2, error**2)])
-            sums = sums.reshape(4, -1)
-            self.channels[sums.shape[1]] = self.channels.get(sums.shape[1], 0) + sums
+        axis = channel_axis(reference.shape, None if mask is None else mask.shape[1])
+        count = reference.shape[axis] if reference.ndim > 1 else 1
+        if count not in self.channels:
+            self.channels[count] = ChannelTally(count)
+        others = tuple(other for other in range(reference.ndim) if other != axis)
+        self.channels[count].add(reference, output, counted, others)
 
     def _add_cosines(self, reference: Array, output: Array) -> None:
         lengths = np.linalg.norm(reference, axis=1) * np.linalg.norm(output, axis=1)
@@ -74,14 +76,32 @@ class OutputTally:
     def sqnr_db(self) -> float:
         return decibels(self.signal, self.noise)
 
-    def worst_channel(self) -> tuple[int, float]:
+    @property
+    def magnitude(self) -> Magnitude:
+        return Magnitude(largest=self.scale, mean_square=self.signal / max(self.values, 1))
+
+    def needed_tolerance(self, usual: Magnitude | None = None) -> tuple[int | None, float]:
+        """The --atol at which it would pass as FP32, and the small channel that needs it, if one does."""
+        scale = max(self.scale, usual.largest if usual else 0)
+        worst: tuple[int | None, float] = (None, 0.0)
+        for channels in self.channels.values():
+            needed = channels.needed_tolerance(scale)
+            channel = int(needed.argmax())
+            if needed[channel] > worst[1]:
+                is_small = needed[channel] * scale > 1.01 * self.max_error
+                worst = (channel if is_small and scale else None, float(needed[channel]))
+        return worst
+
+    def worst_channel(self, atol: float, is_fp32: bool) -> tuple[int, float]:
         """Its index, and its signal-to-noise ratio against its own variance."""
         worst = (0, EXACT_DB)
-        for count, total, squares, noise in self.channels.values():
-            variance = squares - total**2 / np.maximum(count, 1)
-            rounding = 1e-12 * squares  # a constant channel may differ by this
-            for channel in np.flatnonzero(noise > rounding):
-                level = decibels(variance[channel], noise[channel])
+        for channels in self.channels.values():
+            variance = channels.variance
+            judged = channels.beyond_rounding(self.scale, atol)
+            if is_fp32:  # a constant channel has no signal, and is held to --atol alone
+                judged &= variance > np.square(ROUNDING * atol) * channels.squares
+            for channel in np.flatnonzero(judged):
+                level = decibels(variance[channel], channels.noise[channel])
                 worst = min(worst, (int(channel), level), key=lambda pair: pair[1])
         return worst
 
@@ -94,6 +114,7 @@ class Tally:
         self.ranks = {output.name: len(output.shape) for output in signature.outputs}
         self.samples = 0
         self.fault: str | None = None
+        self.worst_feed: Arrays | None = None  # where a mismatch is then located
         self.kept: list[tuple[Arrays, Arrays, Array | None]] | None = [] if keep_outputs else None
 
     def add_batch(self, batch: Batch, reference: Arrays, output: Arrays) -> None:
@@ -111,11 +132,25 @@ class Tally:
             return
         mask = feed.get("attention_mask")  # padded positions mean nothing, in the reference too
         mask = mask != 0 if mask is not None and mask.ndim == 2 else None
+        before = self.largest_error()
         for name, tally in self.outputs.items():
             if count == 1 and reference[name].ndim < self.ranks[name]:  # the model's squeeze() took the batch
                 reference[name] = reference[name][None]
-                if output[name].shape == reference[name].shape[1:]:
-                    output[name] = output[name][None]
+            if reference[name].ndim != output[name].ndim and self._squeezed(
+                name, reference[name], output[name]
+            ):
+                output[name] = output[name].reshape(reference[name].shape)
             tally.add(reference[name], output[name], labels, mask)
+        if self.largest_error() > before:
+            self.worst_feed = feed
         if self.kept is not None:
             self.kept.append((reference, output, labels))
+
+    def _squeezed(self, name: str, reference: Array, output: Array) -> bool:
+        """Whether they differ only by free axes of size 1, which squeeze() drops and a file may keep."""
+        return min(reference.ndim, output.ndim) < self.ranks[name] and (
+            reference.squeeze().shape == output.squeeze().shape
+        )
+
+    def largest_error(self) -> float:
+        return sum(math.inf if tally.fault else tally.max_error for tally in self.outputs.values())

@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.arrays import Array
+from harness.data.padding import MASK_VALUE
 from harness.graph.edit import CONTRIB, Editor, replace, setting, settings, sizes
 from harness.graph.tidy import tidy
-from harness.parity.tally import MASK_VALUE
-from harness.quantize.islands import RESCALERS, after_activation, is_mover, wanted_as_integers
+from harness.quantize.islands import after_activation, is_mover, is_rescaler, wanted_as_integers
 from harness.quantize.layers import Layer, find_layers
 
 LARGEST_INT32 = 2**31 - 2**24
@@ -77,7 +77,7 @@ class _Emitter:
                 self._layer(layer)
             elif is_mover(node) and node.inputs[0] in self.integers and node.outputs[0].name in self.wanted:
                 self._mover(node)
-            elif node.op_type in RESCALERS and all(value in self.integers for value in node.inputs):
+            elif is_rescaler(node) and all(value in self.integers for value in node.inputs):
                 (self._hard_sigmoid if node.op_type == "HardSigmoid" else self._rescaler)(node)
 
     def _usable(self, value: ir.Value) -> bool:

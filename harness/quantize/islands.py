@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from harness.graph.edit import constant, optional, setting, sole_user
+from harness.graph.integer_limits import stays_in_float
 from harness.quantize.layers import Layer
 
 # These only move or pick values, so they keep the scale of their input.
@@ -27,6 +28,10 @@ def is_mover(node: ir.Node) -> bool:
     return (node.op_type in MOVERS or nearest) and len(node.outputs) == 1
 
 
+def is_rescaler(node: ir.Node) -> bool:
+    return node.op_type in RESCALERS and not stays_in_float(node)
+
+
 def after_activation(value: ir.Value) -> ir.Value:
     """The output of a ReLU or clip that follows: the ends of the integer range do its work."""
     node = sole_user(value, "Relu", "Clip")
@@ -41,7 +46,7 @@ def wanted_as_integers(model: ir.Model, layers: Iterable[Layer]) -> set[ir.Value
     wanted = {layer.source for layer in layers if layer.is_convolution or layer.on_rows}
     for node in reversed(model.graph):
         if after_activation(node.outputs[0]) in wanted:
-            inputs = node.inputs[:1] if is_mover(node) else node.inputs if node.op_type in RESCALERS else ()
+            inputs = node.inputs[:1] if is_mover(node) else node.inputs if is_rescaler(node) else ()
             wanted.update(value for value in inputs if value is not None and constant(value) is None)
     return wanted
 
@@ -50,6 +55,6 @@ def needs_range(model: ir.Model, layers: list[Layer]) -> list[ir.Value]:
     wanted = wanted_as_integers(model, layers)
     values = [layer.source for layer in layers]
     values += [after_activation(layer.output) for layer in layers if layer.is_convolution or layer.on_rows]
-    results = (after_activation(node.outputs[0]) for node in model.graph if node.op_type in RESCALERS)
+    results = (after_activation(node.outputs[0]) for node in model.graph if is_rescaler(node))
     values += [value for value in results if value in wanted and value.dtype == ir.DataType.FLOAT]
     return list(dict.fromkeys(values))

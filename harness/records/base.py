@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from harness import limits
 from harness.errors import InputError
-from harness.records.formats import FORMAT, refuse_newer_format
+from harness.records.formats import FORMAT, NewerFormat, refuse_newer_format
 from harness.storage import check_input_file
 
 
@@ -32,6 +32,16 @@ class Stored(BaseModel):
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))
             raise InputError(f"{path} is not a {cls.file_name}: {where}: {problem['msg']}") from None
+
+    @classmethod
+    def is_own(cls, path: Path) -> bool:
+        """Whether the harness wrote it. One of a newer format is refused as that."""
+        try:
+            return "format" in cls.read(path).model_fields_set
+        except NewerFormat:
+            raise
+        except InputError:
+            return False
 
     def write(self, folder: Path) -> None:
         (folder / self.file_name).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

@@ -17,6 +17,14 @@ class Hashes(BaseModel):
     check: str  # what parity depends on besides
 
 
+class SetAside(BaseModel):
+    file: str  # where it now lies, from the export folder
+    reason: str
+
+    def describe(self, folder: Path | None) -> str:
+        return f"{Path(self.file).name} was set aside as {Path(folder or '', self.file)}: {self.reason}."
+
+
 class Manifest(Stored):
     """What `export` returns. After `train` alone it names only the checkpoint and its data."""
 
@@ -32,8 +40,15 @@ class Manifest(Stored):
     data: DataSummary | None = None
     inspection: Inspection | None = None
     variants: list[VariantResult] = []
+    oldest_onnxruntime: str | None = None  # that loads every ONNX file here which passed
+    set_aside: list[SetAside] = []
     failures: list[str] = []  # what makes the exit status 1
     folder: Path | None = Field(default=None, exclude=True)
+
+    def newest_need(self) -> str | None:
+        """The oldest onnxruntime that loads all the files which passed."""
+        needs = [v.oldest_onnxruntime for v in self.variants if v.status == "ok" and v.oldest_onnxruntime]
+        return max(needs, key=lambda version: tuple(map(int, version.split("."))), default=None)
 
     @classmethod
     def find(cls, folder: Path) -> "Manifest | None":

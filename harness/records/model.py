@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from harness.arrays import Arrays
 from harness.options import OutputKind
 
 USUAL_FREE_SIZE = 128
@@ -27,6 +28,18 @@ class Signature(BaseModel):
     fixed_batch: int | None = None
     timed_shapes: dict[str, list[int]]  # of one sample
     other_shapes: dict[str, list[int]] | None = None  # at which free sizes were proven free
+
+    @property
+    def free_axes(self) -> dict[str, list[tuple[str, int]]]:
+        """Each free size by name, with the inputs and axes that have it."""
+        places: dict[str, list[tuple[str, int]]] = {}
+        for tensor in self.inputs:
+            for axis, name in tensor.free_axes.items():
+                places.setdefault(name, []).append((tensor.name, axis))
+        return places
+
+    def sizes_of(self, feed: Arrays) -> dict[str, int]:
+        return {name: feed[tensor].shape[axis] for name, ((tensor, axis), *_) in self.free_axes.items()}
 
     @property
     def output_bytes(self) -> int:

@@ -80,6 +80,7 @@ class Results(Stored):
     command: str = ""
     export_folder: str | None = None
     sweep_key: str | None = None  # a hash of the plan's entry and its files
+    source_hash: str | None = None  # of the model's code and weights
     signature: Signature | None = None
     data: DataSummary | None = None
     inspection: Inspection | None = None

@@ -4,8 +4,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from harness.records.size_range import SizeRange
+
 Status = Literal["ok", "rejected", "unchecked", "skipped", "failed"]
 EXACT_DB = 200.0  # JSON has no infinity
+
+
+class ClassChange(BaseModel):
+    """Without labels, the reference's clear answers stand for them."""
+
+    index: int
+    samples: int
+    reference_recall: float
+    recall: float
+
+
+class Magnitude(BaseModel):
+    """Of one of the reference's outputs."""
+
+    largest: float
+    mean_square: float
 
 
 class Parity(BaseModel):
@@ -22,6 +40,10 @@ class Parity(BaseModel):
     undecided: bool = False  # the interval reaches past the allowed drop on one side only
     metric: float | None = None
     metric_change: float | None = None
+    class_changes: list[ClassChange] = []  # those whose recall changes most
+    magnitudes: dict[str, Magnitude] = {}  # over the split; a few samples are judged on this scale
+    varied_inputs: int = 0  # how many batches made to differ from the samples were checked
+    first_difference: str | None = None  # the layer at which a rejected file leaves the reference
     samples: dict[int, int] = {}  # how many were checked at each batch size
     failures: list[str] = []
 
@@ -45,6 +67,8 @@ class VariantResult(BaseModel):
     size_bytes: int | None = None
     accuracy: float | None = None
     parity: Parity | None = None
+    size_range: SizeRange | None = None
+    oldest_onnxruntime: str | None = None
     recipe: dict[str, Any] = {}
     kernels: Kernels | None = None
     seconds_per_sample: float | None = None  # a rough figure from the parity check, for planning only
@@ -79,4 +103,4 @@ class VariantResult(BaseModel):
     def record_parity(self, parity: Parity) -> None:
         self.parity, self.accuracy = parity, parity.accuracy
         self.status = "ok" if parity.passed else "rejected"
-        self.reason = "; ".join(parity.failures) or None
+        self.reason = "; ".join(filter(None, [*parity.failures, parity.first_difference])) or None

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from harness.output_folder import OutputFolder
 from harness.records.base import Stored
 from harness.records.explanation import Explanation
 from harness.records.joint import Joint
+from harness.records.report_files import PAGES, REPORT, TIMINGS, foreign_files
 from harness.records.results import Results, Timing
 from harness.records.training import Training
 from harness.records.tuning import Tuning
@@ -17,22 +19,25 @@ from harness.rendering.explanation_page import LAYER_PLOT, explanation_page
 from harness.rendering.markup import Block, spreadsheet_text, to_markdown
 from harness.rendering.results_page import LATENCY_PLOT, SPEEDUP_PLOT, results_page
 from harness.rendering.tuning_page import trade_off_plot, tuning_page
-from harness.storage import OutputFolder
 
-REPORT = "report.md"
 CSV_COLUMNS = [name for name in Timing.model_fields if not name.startswith(("process_", "versus_"))]
 
 
 @contextmanager
 def _page(
-    folder: OutputFolder, name: str, blocks: Iterable[Block], record: Stored | None, stale: Iterable[str] = ()
+    folder: OutputFolder,
+    blocks: Iterable[Block],
+    record: Stored,
+    with_json: bool = True,
+    stale: Iterable[str] = (),
 ) -> Iterator[tuple[Path, ModuleType]]:
     from harness.rendering import plots  # matplotlib is slow to import, and a repeated export draws nothing
 
     with folder.locked(), folder.staging() as staging, warnings.catch_warnings():
+        folder.refuse_to_replace(foreign_files(folder.path, type(record)))
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        (staging / name).write_text(to_markdown(blocks), encoding="utf-8")
-        if record:
+        (staging / PAGES[type(record)].name).write_text(to_markdown(blocks), encoding="utf-8")
+        if with_json:
             record.write(staging)
         yield staging, plots
         folder.publish(remove=stale)
@@ -42,11 +47,10 @@ def write_results(results: Results, folder: OutputFolder, with_json: bool = True
     import pandas
 
     stale = (SPEEDUP_PLOT, LATENCY_PLOT, LAYER_PLOT)
-    record = results if with_json else None
-    with _page(folder, REPORT, results_page(results), record, stale) as (staging, plots):
+    with _page(folder, results_page(results), results, with_json, stale) as (staging, plots):
         table = pandas.DataFrame([timing.model_dump() for timing in results.timings], columns=CSV_COLUMNS)
         table["variant"] = table["variant"].map(spreadsheet_text)
-        table.to_csv(staging / "timings.csv", index=False, float_format="%.6g")
+        table.to_csv(staging / TIMINGS, index=False, float_format="%.6g")
         if results.timings:
             plots.plot_speedups(results, staging / SPEEDUP_PLOT)
             plots.plot_latencies(results, staging / LATENCY_PLOT)
@@ -57,23 +61,23 @@ def write_results(results: Results, folder: OutputFolder, with_json: bool = True
 
 
 def write_training(training: Training, folder: OutputFolder) -> None:
-    with _page(folder, "training.md", short_pages.training_page(training), training) as (staging, plots):
+    with _page(folder, short_pages.training_page(training), training) as (staging, plots):
         plots.plot_curve(training, staging / short_pages.CURVE_PLOT)
         plots.plot_confusion(training, staging / short_pages.CONFUSION_PLOT)
 
 
 def write_explanation(explanation: Explanation, folder: OutputFolder) -> None:
-    with _page(folder, "explain.md", explanation_page(explanation), explanation) as (staging, plots):
+    with _page(folder, explanation_page(explanation), explanation) as (staging, plots):
         plots.plot_layers(explanation, staging / "explain.png")
 
 
 def write_tuning(tuning: Tuning, folder: OutputFolder) -> None:
-    with _page(folder, "tune.md", tuning_page(tuning), tuning) as (staging, plots):
+    with _page(folder, tuning_page(tuning), tuning) as (staging, plots):
         for tuned in tuning.files:
             plots.plot_trade_off(tuned, staging / trade_off_plot(tuning.variant, tuned.batch, tuned.threads))
 
 
 def write_joint(joint: Joint, folder: OutputFolder) -> Joint:
-    with _page(folder, REPORT, short_pages.joint_page(joint), joint):
+    with _page(folder, short_pages.joint_page(joint), joint):
         joint.report = folder.path / REPORT
     return joint

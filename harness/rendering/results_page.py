@@ -1,6 +1,6 @@
 """The report of a comparison."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from harness.records.model import DataSummary
 from harness.records.results import Results, Timing
@@ -78,6 +78,35 @@ def parity_table(variants: list[VariantResult]) -> Table:
                 "your metric": figures.rounded(parity.metric, 4),
             }
     return Table(rows, text_columns=2)
+
+
+def _class_changes(results: Results) -> Iterator[Block]:
+    names, rows = results.data.classes if results.data else None, []
+    for variant in results.each_file():
+        for change in variant.parity.class_changes if variant.parity else ():
+            rows.append(
+                {
+                    "variant": shown_name(variant),
+                    "class": names[change.index] if names and change.index < len(names) else change.index,
+                    "samples": f"{change.samples:,}",
+                    "reference's recall": figures.percent(change.reference_recall, 1),
+                    "recall": figures.percent(change.recall, 1),
+                    "change, in points": figures.points(change.recall - change.reference_recall, 1),
+                }
+            )
+    if rows:
+        labelled = results.data and results.data.labelled
+        against = "" if labelled else ", with the reference's clear answers for labels"
+        yield Table(rows, text_columns=2, folded_as=f"The classes that change most{against}")
+
+
+def version_lines(variants: Iterable[VariantResult]) -> Iterator[str]:
+    by_version: dict[str, list[str]] = {}
+    for variant in variants:
+        if variant.status == "ok" and variant.oldest_onnxruntime:
+            by_version.setdefault(variant.oldest_onnxruntime, []).append(variant.key)
+    for version, names in by_version.items():
+        yield f"onnxruntime {version} or newer loads {', '.join(names)}."
 
 
 def data_lines(data: DataSummary) -> Iterator[str]:
@@ -183,7 +212,8 @@ def results_page(results: Results) -> Iterator[Block]:
         yield from _speed(results)
     yield Heading("Parity and accuracy")
     yield parity_table(results.each_file())
-    yield Bullets(list(_conditions(results)))
+    yield from _class_changes(results)
+    yield Bullets([*_conditions(results), *version_lines(results.each_file())])
     yield from _files(results)
     if results.explanation:
         yield Heading("Why")

@@ -10,7 +10,8 @@ from harness.records.training import Training
 from harness.rendering import figures
 from harness.rendering.loading import loading_recommended
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
-from harness.rendering.results_page import data_lines
+from harness.rendering.results_page import data_lines, version_lines
+from harness.rendering.verdict import range_lines
 
 CURVE_PLOT, CONFUSION_PLOT = "learning-curve.png", "confusion-matrix.png"
 CLASSES_SHOWN = 3
@@ -51,6 +52,8 @@ def manifest_page(manifest: Manifest) -> Iterator[Block]:
         notes.append(
             f"The model fixes its batch size at {manifest.signature.fixed_batch}, and so do its files."
         )
+    notes += list(range_lines(manifest.variants)) + list(version_lines(manifest.variants))
+    notes += [each.describe(manifest.folder) for each in manifest.set_aside]
     yield Bullets(notes + (manifest.data.notes if manifest.data else []))
 
 

@@ -1,6 +1,6 @@
 """The first screen of a report, which is also what the terminal shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from harness.records.results import Recommendation, Results
 from harness.records.variants import VariantResult
@@ -50,6 +50,15 @@ def _cells(rows: list, total: int) -> str:
     )
 
 
+def range_lines(variants: Iterable[VariantResult]) -> Iterator[str]:
+    by_range: dict[str, list[str]] = {}
+    for variant in variants:
+        if variant.status == "ok" and variant.size_range and variant.size_range.is_limited:
+            by_range.setdefault(variant.size_range.describe(), []).append(variant.name)
+    for description, names in by_range.items():
+        yield f"The range of {', '.join(dict.fromkeys(names))} is {description}. Other sizes raise an error."
+
+
 def _findings(results: Results) -> Iterator[str]:
     total = len({(timing.batch, timing.threads) for timing in results.timings})
     ties: dict[tuple[str, str], list[Recommendation]] = {}
@@ -91,6 +100,7 @@ def _findings(results: Results) -> Iterator[str]:
     rejected = any(v.status == "rejected" and v.precision == "lower" for v in results.variants)
     if rejected and results.export_folder and not any(v.tuned_files for v in results.variants):
         yield "Run harness tune to search for a fast file that passes, or harness explain to see why."
+    yield from range_lines(results.each_file())
     yield from results.notes
     yield from (failure for failure in results.failures if "--max-slowdown" in failure)
 

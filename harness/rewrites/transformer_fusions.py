@@ -1,5 +1,8 @@
 """The fusions of `onnxruntime.transformers`, for GELU, layer norm, and attention that is not fused yet."""
 
+import io
+from contextlib import redirect_stdout
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -24,7 +27,10 @@ def _apply(model: ir.Model) -> ir.Model | None:
     options.enable_attention = options.enable_skip_layer_norm = has_attention  # it finds the one by the other
     options.enable_shape_inference = has_attention  # it holds several copies of the weights
     options.use_raw_attention_mask(True)  # the other form needs all padding on the right
-    with without_warnings():  # one for every pattern that it does not find
+    with (
+        without_warnings(),
+        redirect_stdout(io.StringIO()),
+    ):  # it speaks of every pattern that it does not find
         fused = optimizer.optimize_by_fusion(ir.to_proto(model), "bert", 0, 0, options)
     if not any(fused.get_fused_operator_statistics().values()):
         return None

@@ -1,5 +1,6 @@
 """What a runtime provides. Every timing worker imports this, so it stays light."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.arrays import Arrays
-from harness.errors import VariantError
+from harness.errors import VariantError, describe
 from harness.sources.source import ModuleSource
 
 Precision = Literal["fp32", "lower"]
@@ -44,6 +45,15 @@ class Runner:
     read: Callable[[Any], Arrays]  # that call's result -> outputs by name
     context: Callable[[], AbstractContextManager[Any]] = nullcontext  # held around calls
     specialize: Callable[[Arrays], None] | None = None  # compiles for the shapes that are about to be timed
+
+    def attempt(self, feed: Arrays) -> Arrays | str:
+        """The outputs, or else the error, for inputs that a variant may rightly refuse."""
+        try:
+            with self.context():
+                result = self.bind(copy.deepcopy(feed))()  # a model may write to its inputs
+                return copy.deepcopy(self.read(result))  # and a runtime may reuse its buffers
+        except Exception as error:
+            return describe(error)
 
 
 def match_names(arrays: Arrays, names: Sequence[str], what: str) -> Arrays:

@@ -24,7 +24,7 @@ def require_compiler() -> None:
         raise Unavailable(f"needs a C++ compiler: {compiler} is not on PATH (CXX names another)")
 
 
-def compiled_runner(network: Network) -> Runner:
+def compiled_runner(network: Network, free_shapes: bool = True) -> Runner:
     require_compiler()
     dynamo: Any = torch._dynamo
     dynamo.reset()
@@ -34,7 +34,7 @@ def compiled_runner(network: Network) -> Runner:
     inductor.freezing, inductor.compile_threads = True, 1
 
     def compile_for(feed: Arrays | None) -> Bind:
-        compiled = torch.compile(network.module, dynamic=feed is None)
+        compiled = torch.compile(network.module, dynamic=free_shapes and feed is None)
         return torch_eager.runner(network, compiled).bind
 
     eager = torch_eager.runner(network)

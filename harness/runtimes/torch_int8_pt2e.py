@@ -13,4 +13,9 @@ from harness.sources.network import Network
 def load(target: Target) -> Runner:
     assert target.path is not None
     with target.path.open("rb") as file:
-        return compiled_runner(Network(torch.export.load(file).module()))
+        module = torch.export.load(file).module()
+    # With free shapes, Inductor expects the wrong layout from an integer convolution on one channel.
+    one_channel = any(
+        each.ndim > 2 and each.shape[1] == 1 for each in module.buffers() if each.dtype == torch.int8
+    )
+    return compiled_runner(Network(module), free_shapes=not one_channel)

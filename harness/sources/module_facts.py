@@ -2,10 +2,7 @@
 
 import functools
 import hashlib
-import os
-import re
 import sys
-import sysconfig
 from pathlib import Path
 
 import torch
@@ -14,9 +11,8 @@ from harness.sources.facts import Facts, InputSpec
 from harness.sources.modules import shared_network
 from harness.sources.network import Network
 from harness.sources.source import ModuleSource
+from harness.sources.user_code import is_library
 from harness.storage import file_hash
-
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{Path(__file__).parents[1]}{os.sep}")
 
 
 def read_facts(source: ModuleSource) -> Facts:
@@ -30,16 +26,36 @@ def read_facts(source: ModuleSource) -> Facts:
 
         hub_model.add_facts(facts, network.module)
     digest = hashlib.sha256()
-    for key, value in network.module.state_dict().items():
+    stored = network.module.state_dict()
+    for key, value in (_unstored_tensors(network.module) | stored).items():
         if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
-            tensor = value.dequantize() if value.is_quantized else value
+            tensor = (value.dequantize() if value.is_quantized else value).detach().to_dense()
             digest.update(key.encode())
             digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
-            facts.weight_bytes += tensor.nbytes
+            facts.weight_bytes += tensor.nbytes if key in stored else 0
     for part in _code(source, network):
         digest.update(part.encode())
     facts.fingerprint = digest.hexdigest()
     return facts
+
+
+def _unstored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Buffers that are not persistent, and plain attributes."""
+    attributes = {
+        f"{path}.{name}": value
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, torch.Tensor)
+    }
+    return dict(module.named_buffers()) | attributes
+
+
+def _is_setting(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_setting, value.items()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_setting, value))
+    return isinstance(value, bool | int | float | str | None)
 
 
 def _add_program_facts(facts: Facts, network: Network) -> None:
@@ -57,12 +73,6 @@ def _file_hashes(location: str, homes: frozenset[str]) -> list[str]:
     files = {
         name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
     }
-
-    def is_library(file: str) -> bool:
-        folders = file.split(os.sep)  # noqa: PTH206 - Path is slow for thousands of modules
-        installed = "site-packages" in folders or "dist-packages" in folders
-        return installed or file.startswith(LIBRARY_FOLDERS)
-
     own = [f for name, f in files.items() if isinstance(f, str) and (name in homes or not is_library(f))]
     return sorted(file_hash(path) for path in map(Path, own) if path.is_file())
 
@@ -75,7 +85,7 @@ def _code(source: ModuleSource, network: Network) -> list[str]:
         f"{type(part).__qualname__}.{name}={value!r}"
         for part in network.module.modules()
         for name, value in sorted(vars(part).items())
-        if isinstance(value, bool | int | float | str | tuple) and not name.startswith("_")
+        if not name.startswith("_") and _is_setting(value)
     ]
     if source.form == "hub":
         return [*settings, network.module.config.to_json_string()]  # type: ignore[union-attr, operator]
@@ -87,5 +97,4 @@ def _code(source: ModuleSource, network: Network) -> list[str]:
         for member in vars(kind).values()
         if (code := getattr(member, "__code__", None))
     ]
-    described = [re.sub(r" at 0x\w+", "", setting) for setting in settings]
-    return [*described, *methods, *_file_hashes(source.location, frozenset(homes))]
+    return [*settings, *methods, *_file_hashes(source.location, frozenset(homes))]

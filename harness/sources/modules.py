@@ -36,9 +36,19 @@ def load_network(source: ModuleSource) -> Network:
     except (Exception, SystemExit) as error:
         raise InputError(f"{source.location} cannot be loaded: {describe(error)}") from error
     if source.weights:
-        load_weights(network.module, source.weights)
+        load_weights(network.module, source.weights, source.weights_key)
     network.module.eval()
+    _drop_idle_quantizers(network.module)
     return network
+
+
+def _drop_idle_quantizers(model: torch.nn.Module) -> None:
+    """Those of quantization-aware training, once they are off. They do nothing, but stop an export."""
+    for parent in list(model.modules()):
+        for name, child in list(parent.named_children()):
+            is_off = hasattr(child, "fake_quant_enabled") and not child.fake_quant_enabled
+            if is_off and not isinstance(parent, torch.jit.ScriptModule):
+                setattr(parent, name, torch.nn.Identity())
 
 
 def _network(module: Any, origin: str) -> Network:

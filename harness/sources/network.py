@@ -1,7 +1,8 @@
 """A PyTorch module, called with named tensors. Runs in workers."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,22 @@ class Network:
 class Flat(torch.nn.Module):
     """The network as exporters want it: tensors in by position, and a tensor or a tuple of them out."""
 
-    def __init__(self, network: Network, input_names: list[str]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        input_names: list[str],
+        around: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
         super().__init__()
         self.model, self.network, self.input_names = network.module, network, input_names
-        self.training = False
+        self.around, self.training = around, False
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         tensors = dict(zip(self.input_names, inputs, strict=True))
         args, kwargs = self.network.arguments(tensors)
-        outputs = tuple(named_outputs(self.model(*args, **kwargs), tensors).values())
+        with self.around():
+            result = self.model(*args, **kwargs)
+        outputs = tuple(named_outputs(result, tensors).values())
         return outputs[0] if len(outputs) == 1 else outputs
 
 

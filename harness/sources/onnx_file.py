@@ -56,10 +56,36 @@ def side_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     for side, size in needed.items():
         if not side.exists():
             raise InputError(f"{path} keeps its weights in {side}, which is missing")
+        # As onnxruntime has it. In the Hugging Face cache, both files are links into one other folder.
+        if not any(
+            side.resolve().is_relative_to(home) for home in (path.parent.resolve(), path.resolve().parent)
+        ):
+            raise InputError(
+                f"{side} is a link out of the folder of {path.name}, which onnxruntime refuses; copy it in"
+            )
         check_input_file(side, limits.MODEL_BYTES)
         if side.stat().st_size < size:
             raise InputError(f"{side}, which holds the weights of {path.name}, is cut off")
     return sorted(needed)
+
+
+def load_side_files(model: onnx.ModelProto, path: Path) -> None:
+    """onnx's own loader refuses the links that onnxruntime takes."""
+    side_files(model, path)
+    for tensor in filter(external_data_helper.uses_external_data, tensors(model)):
+        place = external_data_helper.ExternalDataInfo(tensor)
+        with (path.parent / place.location).open("rb") as file:
+            file.seek(place.offset or 0)
+            tensor.raw_data = file.read(place.length or -1)
+        tensor.data_location = Types.DEFAULT
+        del tensor.external_data[:]
+
+
+def beside_side_files(path: Path) -> Path:
+    """A link to a model has them beside itself, or else beside the model."""
+    stored = filter(external_data_helper.uses_external_data, tensors(read_graph(path)))
+    places = {external_data_helper.ExternalDataInfo(tensor).location for tensor in stored}
+    return path if all((path.parent / place).exists() for place in places) else path.resolve()
 
 
 def opset(model: onnx.ModelProto) -> int:

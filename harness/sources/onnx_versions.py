@@ -5,11 +5,19 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
-from onnx import external_data_helper, version_converter
+from onnx import version_converter
 
 from harness.errors import InputError, describe
 from harness.runtimes import ort
-from harness.sources.onnx_file import Types, opset, precision, read_graph, side_files, tensors
+from harness.sources.onnx_file import (
+    Types,
+    load_side_files,
+    opset,
+    precision,
+    read_graph,
+    side_files,
+    tensors,
+)
 
 ONE_FILE_BYTES = 2**31 - 2**24  # protobuf's limit, with room for the graph
 IR_WITHOUT_NEW_TYPES = 10
@@ -44,9 +52,10 @@ def runnable(path: Path, destination: Path, oldest_opset: int = 7, always_copy: 
     wanted = min(max(found, oldest_opset), newest)
     known_types = all(tensor.data_type <= Types.INT4 for tensor in tensors(model))
     lower_ir = model.ir_version > IR_WITHOUT_NEW_TYPES and known_types
-    if wanted == found and not lower_ir and not always_copy:
+    sides = side_files(model, path)
+    is_linked = any(side.is_symlink() for side in sides)  # a graph in memory cannot follow those
+    if wanted == found and not (lower_ir or always_copy or is_linked):
         return path
-    has_side_file = bool(side_files(model, path))
     if wanted != found:
         try:
             model = version_converter.convert_version(model, wanted)
@@ -55,7 +64,7 @@ def runnable(path: Path, destination: Path, oldest_opset: int = 7, always_copy: 
                 f"{path} has opset {found}, and cannot be converted to opset {wanted} for "
                 f"onnxruntime {onnxruntime.__version__}: {describe(error, 200)}"
             ) from None
-    external_data_helper.load_external_data_for_model(model, str(path.parent))
+    load_side_files(model, path)
     if known_types:
         model.ir_version = min(max(model.ir_version, 7), IR_WITHOUT_NEW_TYPES)
     weights = {tensor.name for tensor in model.graph.initializer}
@@ -66,5 +75,5 @@ def runnable(path: Path, destination: Path, oldest_opset: int = 7, always_copy: 
     for index, node in enumerate(model.graph.node):  # profiles and options go by these
         if not node.name or names[node.name] > 1:
             node.name = f"{node.name or node.op_type}_{index}"
-    _save(model, destination, has_side_file)
+    _save(model, destination, bool(sides))
     return destination

@@ -15,7 +15,7 @@ from harness.options import Options, folder_name
 from harness.sources.builtin import DEFAULT, builtin_names, find_builtin
 from harness.sources.facts import Model
 from harness.sources.source import ModuleSource
-from harness.storage import check_input_file
+from harness.storage import absolute, check_input_file
 from harness.wording import nearest
 
 HUB_PREFIX = "hf:"
@@ -24,7 +24,8 @@ FORMS = "file.py:NAME, package.module:NAME, hf:NAME, or a .onnx, .pt2 or TorchSc
 
 def resolve(model: Any, options: Options, scratch: Path) -> Model:
     def source(form: Any, location: object) -> ModuleSource:
-        return ModuleSource(form, str(location), options.weights and options.weights.resolve(), options.seed)
+        weights = options.weights and absolute(options.weights)
+        return ModuleSource(form, str(location), weights, options.seed, options.weights_key)
 
     def named(label: str, identity: object, name: str, **parts: Any) -> Model:
         return Model(label, str(identity), options.name or folder_name(name), **parts)
@@ -46,7 +47,7 @@ def resolve(model: Any, options: Options, scratch: Path) -> Model:
         if options.weights:
             raise InputError("--weights is for PyTorch models; an ONNX file holds its own")
         check_input_file(path, limits.MODEL_BYTES)
-        return named(label, path.resolve(), path.stem, onnx=path.resolve())
+        return named(label, absolute(path), path.stem, onnx=onnx_place(path))
     place, _, attribute = label.rpartition(":")
     if place and re.fullmatch(r"[\w.]+", attribute) and not path.exists():
         stem = place
@@ -67,6 +68,14 @@ def resolve(model: Any, options: Options, scratch: Path) -> Model:
     if not path.suffix and not path.exists():
         raise InputError(f"unknown model {label!r}; {nearest(label, builtin_names())} (or give {FORMS})")
     return named(label, path.resolve(), path.stem, module=source(_archive_form(path), path.resolve()))
+
+
+def onnx_place(path: Path) -> Path:
+    if not (path := absolute(path)).is_symlink():
+        return path
+    from harness.sources import onnx_file  # slow to import
+
+    return onnx_file.beside_side_files(path)
 
 
 def hub_place(label: str) -> str:

@@ -11,3 +11,4 @@ class ModuleSource:
     location: str
     weights: Path | None = None
     seed: int = 0
+    weights_key: str | None = None

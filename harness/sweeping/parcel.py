@@ -2,14 +2,19 @@
 
 import io
 import os
+import re
+import uuid
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from harness import limits
 from harness.job.settings import PATHS
 from harness.sources.resolve import HUB_PREFIX
+from harness.sources.shards import is_index, shard_files
 from harness.storage import file_hash, value_hash
 from harness.sweeping.plan import Entry
 
@@ -45,6 +50,8 @@ def _model_files(path: Path) -> Iterator[Path]:
 
 def input_files(entry: Entry) -> list[Path]:
     named = [Path(entry.options[key]) for key in PATHS if key in entry.options] + entry.extra_files
+    if (weights := entry.options.get("weights")) and is_index(Path(weights)):
+        named += shard_files(Path(weights))
     for model in (entry.model, entry.options.get("processor", "")):
         named += _model_files(path) if (path := _model_path(model)) else ()
     return sorted(
@@ -56,10 +63,26 @@ def input_files(entry: Entry) -> list[Path]:
     )
 
 
-def fingerprint(entry: Entry) -> str:
-    return value_hash(
-        entry.model, entry.options, [(str(file), file_hash(file)) for file in input_files(entry)]
+def _package_files(model: str) -> list[Path] | None:
+    """For `package.module:NAME`, found without importing it. None where it is not installed here."""
+    if not (match := re.fullmatch(r"(\w+)[\w.]*:[\w.]+", model)) or model.startswith(HUB_PREFIX):
+        return []
+    spec = find_spec(match[1]) if match[1] != "__main__" else None
+    if (spec := spec or PathFinder.find_spec(match[1], [str(Path.cwd())])) is None:
+        return None
+    folders = spec.submodule_search_locations
+    return (
+        [file for folder in folders for file in _walk(Path(folder), ".py")]
+        if folders
+        else [Path(str(spec.origin))]
     )
+
+
+def fingerprint(entry: Entry) -> str:
+    if (package := _package_files(entry.model)) is None:
+        return uuid.uuid4().hex  # nothing here can show that it is unchanged
+    hashes = [(str(file), file_hash(file)) for file in (*input_files(entry), *package) if file.is_file()]
+    return value_hash(entry.model, entry.options, hashes)
 
 
 def pack(files: dict[str, Path]) -> bytes:

@@ -12,6 +12,7 @@ from harness.errors import HarnessError
 from harness.exporting import files
 from harness.measure import machine
 from harness.records.results import Machine, Results
+from harness.records.variants import VariantResult
 from harness.scratch import scratch_folder
 from harness.sweeping.parcel import Parcel, pack
 
@@ -29,6 +30,11 @@ def describe_host() -> tuple[str, Machine]:
     return BOOT_ID.read_text() if BOOT_ID.exists() else socket.gethostname(), machine.describe_machine()
 
 
+def recommended(results: Results) -> list[VariantResult]:
+    wanted = {file for choice in results.recommendations for file in (choice.file, choice.best_onnx_file)}
+    return [variant for variant in results.each_file() if variant.file and variant.file in wanted]
+
+
 def run_parcel(parcel: Parcel) -> Answer:
     # One sweep gives a host one job at a time. The lock holds two sweeps to that as well.
     turn = FileLock(Path(tempfile.gettempdir(), "harness-host.lock"), mode=0o666)
@@ -39,9 +45,8 @@ def run_parcel(parcel: Parcel) -> Answer:
             results = run_compare([entry.model], entry.options | places)
         except HarnessError as error:
             return Answer(error=str(error).replace(f"{folder}/in/", parcel.root))
-        wanted = {file for choice in results.recommendations for file in (choice.file, choice.best_onnx_file)}
-        sides = files.owned(variant for variant in results.each_file() if variant.file in wanted)
-        made = {name: exports / entry.name / name for name in (*wanted, *sides) if name}
+        names = [choice.file for choice in results.recommendations] + files.owned(recommended(results))
+        made = {name: exports / entry.name / name for name in names if name}
         content = pack({name: path for name, path in made.items() if path.exists()})
         results.command = results.command.partition(" --exports ")[0]
         text = results.model_dump_json().replace(f"{folder}/in/", parcel.root)

@@ -1,16 +1,20 @@
 """A sweep's finished comparisons: a folder for each model and kind of CPU, written as each arrives."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.exporting import files
 from harness.options import folder_name
+from harness.output_folder import OutputFolder
 from harness.records.joint import price_of
 from harness.records.results import Machine, Results
 from harness.rendering.pages import write_results
-from harness.storage import OutputFolder, value_hash
+from harness.storage import file_hash, value_hash
 from harness.sweeping.parcel import fingerprint, unpack
 from harness.sweeping.plan import Entry, Plan
+from harness.sweeping.remote import recommended
 
 
 def kind_of(machine: Machine) -> str:
@@ -22,6 +26,9 @@ class Store:
     def __init__(self, plan: Plan, exports: Path, reports: Path) -> None:
         self.plan, self.exports, self.reports = plan, exports, reports
         self.fingerprints, self.unreadable = {}, {}
+        self._outdated: set[str] = (
+            set()
+        )  # places whose results are not to be shown, unless they are run again
         for entry in plan.entries:
             try:
                 self.fingerprints[entry.name] = fingerprint(entry)
@@ -37,28 +44,60 @@ class Store:
             return results if results.sweep_key == self.fingerprints[entry.name] else None
         return None
 
-    def left_for(self, machine: Machine) -> list[Entry]:
+    def _has_its_files(self, results: Results) -> bool:
+        folder = results.export_folder
+        return folder is None or all(
+            files.is_intact(variant, Path(folder)) for variant in recommended(results)
+        )
+
+    def left_for(
+        self, machine: Machine, still_true: Callable[[Entry, Results], bool] | None = None
+    ) -> list[Entry]:
         left = []
-        for entry in self.plan.entries:
-            if entry.name in self.fingerprints:
-                done = self._read(entry, self.reports / self.place(entry, machine))
-                left += [entry] * (done is None or done.machine.versions != machine.versions)
+        for entry in [entry for entry in self.plan.entries if entry.name in self.fingerprints]:
+            place = self.place(entry, machine)
+            done = self._read(entry, self.reports / place)
+            if (
+                done is None
+                or done.machine.versions != machine.versions
+                or not self._has_its_files(done)
+                or (still_true and not still_true(entry, done))
+            ):
+                left.append(entry)
+                self._outdated.add(place)
         return left
 
     def finished(self) -> list[Results]:
         entries = [entry for entry in self.plan.entries if entry.name in self.fingerprints]
         found = (
-            self._read(e, folder) for e in entries for folder in sorted(self.reports.glob(f"{e.name}--*"))
+            self._read(entry, folder)
+            for entry in entries
+            for folder in sorted(self.reports.glob(f"{entry.name}--*"))
+            if folder.name not in self._outdated
         )
         return [results for results in found if results]
+
+    def _save_files(self, place: str, content: bytes) -> None:
+        """Those of the earlier results at this place are replaced, and no others."""
+        record = self.reports / place / Results.file_name
+        earlier = Results.read(record) if Results.is_own(record) else None
+        own = files.owned(recommended(earlier)) if earlier else []
+        with OutputFolder(self.exports / place).locked() as folder, folder.staging() as staging:
+            unpack(content, staging)
+            taken = [
+                file
+                for file in staging.iterdir()
+                if file.name not in own and (folder.path / file.name).exists()
+            ]
+            folder.refuse_to_replace(f.name for f in taken if file_hash(f) != file_hash(folder.path / f.name))
+            folder.publish(remove=own)
 
     def save(self, entry: Entry, results: Results, recommended_files: bytes = b"") -> None:
         place = self.place(entry, results.machine)
         if recommended_files:
-            with OutputFolder(self.exports / place).locked() as folder, folder.staging() as staging:
-                unpack(recommended_files, staging)
-                folder.publish(remove=[file.name for file in folder.path.glob("model.*")])
+            self._save_files(place, recommended_files)
             results.export_folder = str(self.exports / place)
         results.model, results.sweep_key = entry.label, self.fingerprints[entry.name]
         results.machine.price_per_hour = price_of(results.machine.cpu, self.plan.prices)
         write_results(results, OutputFolder(self.reports / place))
+        self._outdated.discard(place)

@@ -13,6 +13,7 @@ from harness.arrays import Arrays
 from harness.errors import VariantError
 from harness.measure import machine, schedule, stats
 from harness.measure.lanes import Cell, Contender, Lane, open_lanes
+from harness.parity.varied import Attempt
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
 
@@ -59,6 +60,9 @@ class Arena:
         lane = self._lane(1, path, machine.usable_cores())
         for feed in feeds:
             yield self._call(lane, "run", [feed])[0][0]
+
+    def attempt(self, side: int, path: Path) -> Attempt:
+        return lambda feed: self._call(self._lane(side, path, machine.usable_cores()), "attempt", feed)
 
     def duel(self, first: Path, second: Path, cell: Cell, feed: Arrays) -> float:
         """The speed of the second file over that of the first."""

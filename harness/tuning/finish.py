@@ -7,6 +7,7 @@ from harness import progress
 from harness.errors import VariantError
 from harness.exporting import files
 from harness.exporting.exported import Exported
+from harness.graph.compatibility import oldest_onnxruntime
 from harness.measure import stats
 from harness.measure.lanes import Cell, Contender
 from harness.measure.session import measure
@@ -41,6 +42,8 @@ def _write(workshop: Workshop, variant: Variant, cell: Cell, line: Line, folder:
         "keep_float": workshop.job.keep_float,
         "other_operators": sorted(others),
     }
+    result.size_range = workshop.ready[ORT_FP32].result.size_range
+    result.oldest_onnxruntime = oldest_onnxruntime(path)
     files.record_file(result, path)
     return Contender(result, variant.loader, Target(path), result.size_bytes or 0)
 

@@ -5,14 +5,17 @@ from typing import Any
 
 from harness.arrays import Arrays
 from harness.data.samples import Batch
+from harness.data.variations import Variations
 from harness.errors import InputError, VariantError, describe
 from harness.job.job import Job
 from harness.measure.lanes import Cell
 from harness.parity import rules
 from harness.parity.check import proving_batches
 from harness.parity.tally import Tally
+from harness.parity.varied import VariedCheck
 from harness.records.variants import Parity
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS
+from harness.runtimes.base import Precision
 from harness.runtimes.registry import ORT_FP32
 from harness.storage import refuse_full_disk
 from harness.tuning.arena import Arena
@@ -34,6 +37,8 @@ class Referee:
         self.errors: dict[Candidate, str] = {}
         self._feeds: dict[int, Arrays] = {}
         self._reference: dict[tuple[int, int], list[Arrays]] = {}
+        variations = Variations(self.rows, job.signature, job.facts.weight_bytes)
+        self._varied = VariedCheck(variations, arena.attempt(0, workshop.file(FP32)), job.options)
 
     def _ask(
         self, candidate: Candidate, question: tuple[Any, ...], work: Callable[[], Any], always: bool
@@ -112,7 +117,8 @@ class Referee:
             for (batch, output), expected in zip(outputs, self._reference[count, self.batch], strict=True):
                 tally.add_batch(batch, expected, output)
             exact = self.workshop.is_fp32(candidate)
-            parity = rules.judge({self.batch: tally}, "fp32" if exact else "lower", options, count)
+            precision: Precision = "fp32" if exact else "lower"
+            parity = rules.judge({self.batch: tally}, precision, options, count)
             if parity.passed and not exact and not candidate.ready:
                 counted = parity.top1_agreement is not None or options.metric
                 share = COUNTED_DROP_SHARE if counted else SMOOTH_DROP_SHARE
@@ -122,6 +128,13 @@ class Referee:
                 )
                 if not rules.judge({self.batch: tally}, "lower", strict, count).passed:
                     parity.passed, parity.failures = False, ["passes, but with too little margin"]
+            if parity.passed and candidate != FP32 and (exact or count == len(self.rows)):
+                run, size_range = (
+                    self.arena.attempt(1, self.workshop.file(candidate)),
+                    self.workshop.job.size_range,
+                )
+                if found := self._varied.first_mismatch(run, size_range, precision, parity.magnitudes):
+                    parity.passed, parity.failures = False, [str(found)]
             return parity.model_dump()
 
         answer = self._ask(candidate, ("parity", count), work, always)

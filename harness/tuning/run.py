@@ -54,7 +54,7 @@ def _ready_files(exported: Exported, variant: Variant) -> dict[str, ReadyFile]:
 def _open_journal(exported: Exported, variant: Variant, seconds: float) -> Journal:
     job, hashes = exported.job, exported.manifest.hashes
     key = value_hash(hashes, job.splits.validation.hash, variant.name, job.signature.timed_shapes)
-    journal = Journal(job.exports.path.with_name(f".{job.exports.path.name}.search"), key, seconds)
+    journal = Journal(job.exports.working_path("search"), key, seconds)
     progress.step(
         f"{'Going on with an earlier search' if journal.resumed else 'Searching'}, for up to {seconds:.0f} s"
     )
@@ -77,7 +77,7 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
 
     given, ready = build_job(job, exported.folder), _ready_files(exported, variant)
     calibration = given.calibration.first(job.options.calibration_samples or CALIBRATION.count(exported.macs))
-    given = replace(given, calibration=calibration)
+    given = replace(given, calibration=calibration, size_range=fp32.size_range).for_fp32_file()
     rows = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(job.signature.output_bytes))
     with ExitStack() as stack:
         arena = Arena(variant.loader, job.options.timeout, stack)

@@ -1,0 +1,51 @@
+"""PyTorch's TorchScript-based ONNX exporter, for what torch.export cannot capture."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from harness.arrays import Arrays
+from harness.graph.edit import setting
+from harness.records.model import Signature
+from harness.sources.network import to_tensors
+
+
+def _equal(graph: Any, first: Any, second: Any) -> Any:
+    """torch.equal, which that exporter lacks. Shapes that do not broadcast raise an error."""
+    sizes = [graph.op("Size", value) for value in (first, second)]
+    same = graph.op("Cast", graph.op("Equal", first, second), to_i=int(ir.DataType.INT32))
+    all_same = graph.op("Cast", graph.op("ReduceMin", same, keepdims_i=0), to_i=int(ir.DataType.BOOL))
+    return graph.op("And", all_same, graph.op("Equal", *sizes))
+
+
+def _spell_out_padding(node: ir.Node) -> None:
+    """onnxruntime takes no padding="same" with dilation."""
+    if node.op_type == "Conv" and setting(node, "auto_pad") == "SAME_UPPER":
+        sizes = zip(setting(node, "kernel_shape"), setting(node, "dilations"), strict=True)
+        totals = [(size - 1) * dilation for size, dilation in sizes]
+        del node.attributes["auto_pad"]
+        node.attributes["pads"] = ir.AttrInt64s(
+            "pads", [n // 2 for n in totals] + [n - n // 2 for n in totals]
+        )
+
+
+def export(
+    module: Any, example: Arrays, signature: Signature, more_outputs: list[str], opset: int, path: Path
+) -> ir.Model:
+    torch.onnx.register_custom_op_symbolic("aten::equal", _equal, opset)
+    torch.onnx.export(
+        module,
+        tuple(to_tensors(example).values()),
+        str(path),
+        dynamo=False,
+        dynamic_axes={tensor.name: tensor.free_axes for tensor in (*signature.inputs, *signature.outputs)},
+        input_names=[tensor.name for tensor in signature.inputs],
+        output_names=[tensor.name for tensor in signature.outputs] + more_outputs,
+        opset_version=opset,
+    )
+    model = ir.load(path)
+    for node in model.graph.all_nodes():
+        _spell_out_padding(node)
+    return model
