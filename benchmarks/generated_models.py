@@ -1,9 +1,10 @@
 """Whether any kept file is wrong, over seeded models that the harness has not been fitted to.
 
-    python benchmarks/generated_models.py export 1000 1300 > export.jsonl
-    python benchmarks/generated_models.py tune 2000 2060 > tune.jsonl
+    python benchmarks/generated_models.py export 1000 1300 models/ > export.jsonl
+    python benchmarks/generated_models.py tune 2000 2060 models/ > tune.jsonl
 
-The numbers are a range of seeds. Each model gives a line of JSON, and the totals go to standard error.
+The numbers are a range of seeds, and each model stays in the folder with its files. Each gives a line of
+JSON, and the totals go to standard error.
 For `tune`, seeds with a branch on values are passed over, and others are taken in their place.
 """
 
@@ -12,7 +13,6 @@ import json
 import multiprocessing
 import os
 import sys
-import tempfile
 import traceback
 from collections import Counter
 from functools import partial
@@ -24,13 +24,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import generated
 
 
-def run(command, seed):
+def run(command, home, seed):
     generated.torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            return generated.run_model(seed, folder, command)
-        except Exception:
-            return {"seed": seed, "traceback": traceback.format_exc()}
+    (folder := Path(home, str(seed))).mkdir(parents=True)
+    try:
+        return generated.run_model(seed, folder, command)
+    except Exception:
+        return {"seed": seed, "traceback": traceback.format_exc()}
 
 
 def totals(outcomes):
@@ -51,7 +51,7 @@ def totals(outcomes):
 
 
 if __name__ == "__main__":
-    command, first, end = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    command, first, end, home = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
     wanted = (
         s
         for s in itertools.count(first)
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     )
     seeds, outcomes = list(itertools.islice(wanted, end - first)), []
     with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
-        for outcome in pool.imap_unordered(partial(run, command), seeds):
+        for outcome in pool.imap_unordered(partial(run, command, home), seeds):
             print(json.dumps(outcome), flush=True)
             outcomes.append(outcome)
     print("\n".join(totals(outcomes)), file=sys.stderr)

@@ -1,6 +1,6 @@
 """The speed and memory of the harness itself, through its command line.
 
-    python benchmarks/overheads.py [measuring export memory sweep]
+    python benchmarks/overheads.py [measuring export checks memory sweep]
 
 It works in a temporary folder, on data that it makes.
 """
@@ -20,7 +20,7 @@ from sklearn.datasets import load_digits
 
 import harness
 
-RESNET = "hf:microsoft/resnet-50"
+RESNET, RELEASED = "hf:microsoft/resnet-50", "eb6b14f"
 BARE_EXPORT = """
 import sys, torch
 from onnxruntime import quantization as q
@@ -53,11 +53,11 @@ def build():
 """
 
 
-def run(*arguments):
+def run(*arguments, **settings):
     """Seconds, and the peak memory of all its processes together."""
     start, peak = time.perf_counter(), 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = psutil.Popen([sys.executable, *map(str, arguments)], **quiet)
+    process = psutil.Popen([sys.executable, *map(str, arguments)], **quiet, **settings)
     while True:
         try:
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
@@ -109,6 +109,34 @@ def export():
     )
 
 
+def checks():
+    """Against the first release, which took a file on trust after one probe. They run in turns."""
+    Path("released").mkdir()
+    source = subprocess.check_output(["git", "-C", Path(__file__).parents[1], "archive", RELEASED])
+    subprocess.run(["tar", "-x", "-C", "released"], input=source, check=True)
+    Path("released/models").rename("released/harness_models")
+    save_images("images", 40)
+    jobs = {
+        "ForgeCNN": (["--weights", harness.train().checkpoint], 5),
+        "ResNet-50": ([RESNET, "--data", "images"], 3),
+    }
+    for name, (options, trials) in jobs.items():
+        times = []
+        for trial in range(trials):
+            arguments = ["-m", "harness", "export", *options, "--name", f"{name}-{trial}"]
+            before = run(*arguments, "--exports", "old", env=os.environ | {"PYTHONPATH": "released"})[0]
+            times.append([before, run(*arguments)[0], run(*arguments)[0]])
+        before, first, again = np.transpose(times)
+        print(
+            f"{name}: a first export takes {np.median(first):.1f} s, {spread(first / before)} of the first release's;"
+            f" a repeat takes {spread(again / first)} of that"
+        )
+
+
+def spread(ratios):
+    return f"{np.median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
 def memory():
     Path("net.py").write_text(NET)
     peaks = []
@@ -157,7 +185,7 @@ def sweep():
 
 
 if __name__ == "__main__":
-    for part in (measuring, export, memory, sweep):
+    for part in (measuring, export, checks, memory, sweep):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)

@@ -35,12 +35,12 @@ class Net:
         self.inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [batch, *sample])]
         self.nodes, self.weights, self.last, self.opset = [], [], "x", opset
 
+    def weight(self, value):
+        self.weights.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
     def add(self, operator, *inputs, name=None, on=None, **attributes):
-        names = [on or self.last]
-        for value in inputs:
-            if not isinstance(value, str):
-                self.weights.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.weights)}"))
-            names.append(value if isinstance(value, str) else self.weights[-1].name)
+        names = [on or self.last, *(each if isinstance(each, str) else self.weight(each) for each in inputs)]
         self.last = f"v{len(self.nodes)}"
         node_name = f"{name or operator.lower() + str(len(self.nodes))}/{operator}"
         self.nodes.append(helper.make_node(operator, names, [self.last], node_name, **attributes))

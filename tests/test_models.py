@@ -242,6 +242,14 @@ def test_a_side_file_is_counted_copied_and_missed():
         harness.export(path)
 
 
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_a_side_file_may_be_a_link(link):
+    path = mlp().save("in/net.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    link(Path("in/weights.bin"), Path("in/weights.bin").rename("in/blob").absolute())
+    manifest = harness.export(path, data=normal(99, 16), variants="ort-int8-qdq")
+    assert set(statuses(manifest).values()) == {"ok"}
+
+
 @pytest.mark.parametrize(("opset", "ir_version"), [(9, 4), (onnx.defs.onnx_opset_version(), onnx.IR_VERSION)])
 def test_old_and_new_onnx_versions_are_converted(opset, ir_version):
     model = Net(16, opset=opset).linear(16, 4).model()

@@ -1,5 +1,6 @@
 """The plain recipes, on graphs that trip quantizers."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,10 @@ from support import Net, cli, mlp, normal, run_onnx
 
 import harness
 from harness import InputError
+from harness.graph.files import save
+from harness.graph.prepare import prepare
+from harness.graph.shield import shield_float_layers
+from harness.quantize.quantizer import Quantizer, Recipe
 
 pytestmark = pytest.mark.parity
 
@@ -76,3 +81,45 @@ def test_a_layer_can_be_kept_in_float_and_a_wrong_name_gets_the_nearest():
     assert [sum(variant.kernels.floating.values()) for variant in manifest.variants[1:]] == [1, 1]
     with pytest.raises(InputError, match="no layer is named 'hiden'; did you mean hidden"):
         harness.export("net.onnx", keep_float="hiden", **options)
+
+
+def test_int8_that_wipes_out_a_rare_class_is_rejected_and_tune_mends_it():
+    rows, is_rare = 300 * normal(8000, 4), np.arange(8000) % 200 == 0
+    rows[:, 0] += 30 * np.sign(rows[:, 0])
+    rows[:, 3] = is_rare  # far under one step of the large columns
+    weight = np.zeros((4, 3), "f")
+    weight[0, :2], weight[3, 2] = (-0.02, 0.02), 40
+    path = Net(4).add("Gemm", weight, np.array([0, 0, -6], "f")).save("net.onnx")
+    data = {"x": rows, "labels": np.where(is_rare, 2, rows[:, 0] > 0)}
+    options = {"data": data, "classes": "low,high,fraud", "batch": 8, "threads": 1}
+    results = harness.compare(path, variants="ort-int8-qdq", seconds=0.1, **options)
+    assert "the recall of class 2 falls from 100% to 0%" in results.variant("ort-int8-qdq").reason
+    assert re.search(r"fraud .* 100.0% .* 0.0% ", results.report.read_text())
+    (tuned,) = harness.tune(path, seconds=3, **options).files
+    assert (run_onnx(Path("exports/net", tuned.file), rows[is_rare])[0].argmax(1) == 2).all()
+
+
+POOL = {"kernel_shape": [2, 2], "strides": [2, 2], "count_include_pad": 1}
+AWKWARD = {
+    "pool over the edge": lambda net: net.add("AveragePool", ceil_mode=1, **POOL),
+    "padded pool over the edge": lambda net: net.add("AveragePool", ceil_mode=1, pads=[1, 1, 1, 1], **POOL),
+    "dilated pool": lambda net: net.add("AveragePool", dilations=[2, 2], **POOL),
+    "resize by axes": lambda net: net.add("Resize", "", np.array([2, 3], "f"), axes=[2, 3]),
+    "resize to sizes by axes": lambda net: net.add("Resize", "", "", np.array([9]), axes=[-1], mode="linear"),
+    "grouped deconvolution": lambda net: net.add("ConvTranspose", normal(8, 4, 2, 2), group=2),
+    "constant on the left": lambda net: net.add("MatMul", net.last, on=net.weight(normal(6, 5))),
+}
+
+
+@pytest.mark.parametrize("add_layer", AWKWARD.values(), ids=AWKWARD)
+def test_operators_that_onnxruntime_quantizes_badly_keep_their_function(add_layer, tmp_path):
+    path = add_layer(Net(3, 5, 5, opset=19).conv(3, 8).relu()).conv(8, 4, 1).save("net.onnx")
+    rows = normal(200, 3, 5, 5)
+    manifest = harness.export(path, data=rows, variants="ort-int8-static,ort-int8-qdq")
+    assert [variant.reason for variant in manifest.variants] == [None] * 3
+    assert min(variant.parity.sqnr_db for variant in manifest.variants) > 28
+    quantizer = Quantizer(prepare(path, tmp_path), lambda: [{"x": rows}], 1, tmp_path, tmp_path)
+    shield_float_layers(model := quantizer.build(Recipe()))
+    save(model, Path("tuned.onnx"))
+    expected = run_onnx(path, rows)[0]
+    assert np.linalg.norm(run_onnx("tuned.onnx", rows)[0] - expected) < 0.04 * np.linalg.norm(expected)

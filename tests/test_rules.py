@@ -34,15 +34,56 @@ def judge(reference, output, kind="values", precision="lower", labels=None, mask
     return rules.judge(tallies, precision, Options(**options), len(reference))
 
 
-@given(st.floats(1e-3, 1e3), st.floats(2e-4, 1))
-def test_the_tolerance_that_a_failure_shows_passes(scale, error):
+@given(st.floats(1e-9, 1e3), st.floats(1.1e-4, 9e-4))
+def test_a_near_miss_shows_a_tolerance_that_passes(scale, error):
     reference = normal(20, 4, scale=scale).astype(np.float64)
-    output = reference + error * (1 + np.abs(reference).max())
-    failed = judge(reference, output, precision="fp32")
-    assert not failed.passed
-    assert judge(
-        reference, output, precision="fp32", atol=re.search(r"--atol (\S+)", failed.failures[0])[1]
-    ).passed
+    output = reference + error * np.abs(reference).max()
+    (failure,) = judge(reference, output, precision="fp32").failures
+    assert judge(reference, output, precision="fp32", atol=re.search(r"--atol (\S+)", failure)[1]).passed
+
+
+@given(st.floats(1e-9, 1e3), st.sampled_from(["fp32", "lower"]), st.sampled_from([-1, 0, 0.5]))
+def test_a_wrong_output_fails_at_any_scale_and_is_offered_no_tolerance(scale, precision, factor):
+    reference = normal(20, 4, scale=scale)
+    parity = judge(reference, factor * reference, precision=precision)
+    assert not parity.passed
+    assert "would pass" not in "".join(parity.failures)
+
+
+@given(st.floats(1e-7, 1e-3))
+def test_a_small_channel_of_an_fp32_file_cannot_hide_beside_a_large_one(scale):
+    reference = normal(100, 3).astype(np.float64) * [1e3, 1e3, 1e3 * scale]
+    assert judge(reference, reference * (1 + 1e-6), precision="fp32").passed
+    assert not judge(reference, reference * [1, 1, 1.05], precision="fp32").passed
+
+
+def test_an_fp32_file_meets_the_rule_for_its_kind_too():
+    reference = np.tile([[10.0, 10.0 - 1e-5]], (200, 1))
+    parity = judge(reference, reference[:, ::-1], "logits", "fp32", np.zeros(200, int))
+    assert "accuracy falls from 100.00% to 0.00%" in parity.failures[0]
+
+
+def with_a_rare_class(rare, lost):
+    """Logits for 20,000 samples, of which a variant loses some of the few in class 2."""
+    labels = np.where(np.arange(20_000) < rare, 2, np.arange(20_000) % 2)
+    reference = 10 + 2 * np.eye(3)[labels]
+    output = reference.copy()
+    output[:lost] = [12, 10, 10]
+    return reference, output, labels
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(
+    ("rare", "lost", "passed"), [(20, 20, False), (150, 45, False), (150, 17, True), (3, 1, True)]
+)
+def test_a_class_fails_a_file_once_its_recall_surely_falls_by_ten_points(rare, lost, passed, labelled):
+    reference, output, labels = with_a_rare_class(rare, lost)
+    labels = labels if labelled else None
+    parity = judge(reference, output, "logits", labels=labels)
+    assert parity.passed is passed
+    assert passed or "the recall of class 2 falls from 100%" in parity.failures[0]
+    assert (parity.class_changes[0].index, parity.class_changes[0].recall) == (2, (rare - lost) / rare)
+    assert judge(reference, output, "logits", labels=labels, max_class_drop=100).passed
 
 
 @given(st.integers(1, 50), st.sampled_from(["logits", "embeddings", "values"]))
@@ -129,3 +170,12 @@ def test_a_reference_that_guesses_gets_no_verdict():
     rules.refuse_guessing(tally(reference, reference, "logits", reference.argmax(1)))
     with pytest.raises(InputError, match=r"near chance.*weights.*scaling.*class order"):
         rules.refuse_guessing(tally(reference, reference, "logits", np.arange(300) % 4))
+
+
+def test_a_classifier_of_a_rare_class_is_judged_by_class():
+    labels = (np.arange(4000) < 40).astype(int)
+    right_on_nine_in_ten = np.eye(2)[np.where(np.arange(4000) % 10, labels, 1 - labels)]
+    rules.refuse_guessing(tally(right_on_nine_in_ten, right_on_nine_in_ten, "logits", labels))
+    never_names_it = np.eye(2)[0 * labels]
+    with pytest.raises(InputError, match="near chance"):
+        rules.refuse_guessing(tally(never_names_it, never_names_it, "logits", labels))

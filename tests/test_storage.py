@@ -1,6 +1,8 @@
 """Earlier output stays whole, and nothing stale is reused."""
 
+import logging
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, mlp, normal, snapshot
+from support import QUICK, cli, mlp, normal, snapshot
 
 import harness
 from harness.output_folder import OutputFolder
@@ -33,12 +35,88 @@ def test_publishing_keeps_a_users_own_files():
     assert Path("out/notes/mine").read_text() == "kept"
 
 
-def test_a_run_killed_between_the_renames_is_undone_by_the_next():
+KILLED_AT_A_STEP = """
+import os, sys
+from pathlib import Path
+from harness.output_folder import OutputFolder
+
+def count(event, _, left=[int(sys.argv[1])]):
+    if event in ("os.rename", "os.remove"):
+        left[0] -= 1
+        if left[0] < 0:
+            os._exit(9)
+
+with OutputFolder(Path("out")).locked() as folder, folder.staging() as staging:
+    for name in "ab":
+        (staging / name).write_text("new")
+    sys.addaudithook(count)
+    folder.publish(remove=["stale"], move={"a": "aside/a"})
+"""
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_after_a_kill_at_any_step_the_next_run_finds_all_of_a_change_or_none(step):
     publish("old")
-    Path("out").rename(".out.old")
-    Path(".out.new").mkdir()
+    Path("out/stale").write_text("old")
+    assert subprocess.run([sys.executable, "-c", KILLED_AT_A_STEP, str(step)]).returncode == 9
     with OutputFolder(Path("out")).locked():
-        assert snapshot("out") == {"a": b"old", "b": b"old"}
+        found = {str(path): path.read_text() for path in Path("out").rglob("*") if path.is_file()}
+    old = dict.fromkeys(["out/a", "out/b", "out/stale"], "old")
+    assert found == ({"out/a": "new", "out/b": "new", "out/aside/a": "old"} if step else old)
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o2770])
+def test_a_folder_keeps_its_mode_and_group(mode):
+    Path("out").mkdir()
+    Path("out").chmod(mode)
+    before = Path("out").stat()
+    publish("new")
+    after = Path("out").stat()
+    assert (after.st_mode, after.st_gid, after.st_ino) == (before.st_mode, before.st_gid, before.st_ino)
+
+
+def test_an_output_folder_may_be_a_mount_point():
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-Urm", "true"]).returncode:
+        pytest.skip("this system lets no user mount a file system")
+    mlp().save("net.onnx")
+    script = """
+        for folder in exports/net reports/net; do mkdir -p $folder; mount -t tmpfs none $folder; done
+        for run in 1 2; do "$0" -m harness compare net.onnx --variants ort-fp32 --seconds 0.1 --batch 1; done
+        test -s exports/net/model.fp32.onnx -a -s reports/net/report.md
+    """
+    subprocess.run(["unshare", "-Urm", "sh", "-ec", script, sys.executable], check=True)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "exports/net/model.fp32.onnx",
+        "exports/net/model.tuned-b1-t1.onnx",
+        "exports/net/manifest.json",
+        "reports/net/report.md",
+        "reports/net/results.json",
+        "reports/net/timings.csv",
+        "reports/net/speedup.png",
+    ],
+)
+def test_a_users_file_with_one_of_our_names_is_refused_before_any_work(file, caplog):
+    caplog.set_level(logging.INFO, "harness")
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text('{"model": "mine"}')
+    with pytest.raises(harness.InputError, match=f"{Path(file).name}, which the harness did not write"):
+        harness.compare(mlp().save("net.onnx"), **QUICK)
+    assert snapshot(Path(file).parent) == {Path(file).name: b'{"model": "mine"}'}
+    assert "Making" not in caplog.text
+
+
+def test_an_input_in_the_export_folder_is_never_replaced():
+    harness.export(mlp().save("net.onnx"), variants="ort-fp32")
+    before = snapshot("exports/net")
+    Path("link.onnx").symlink_to("exports/net/model.fp32.onnx")
+    for given in ("exports/net/model.fp32.onnx", "link.onnx"):
+        with pytest.raises(harness.InputError, match="is an input, and this run would replace it"):
+            harness.export(given, name="net")
+    assert snapshot("exports/net") == before
 
 
 def test_runs_into_one_folder_take_turns():
@@ -77,6 +155,7 @@ def test_files_are_reused_only_while_all_that_they_depend_on_is_the_same():
     assert Path("exports/net/manifest.json").stat().st_mtime_ns == made
     Path("exports/net/model.int8-qdq.onnx").write_bytes(b"damaged")
     assert export() == [fp32, int8]
+    assert [file.read_bytes() for file in Path("exports/net").glob("set-aside/*/*")] == [b"damaged"]
     np.save("rows.npy", normal(900, 16, scale=3))
     assert [new == old for new, old in zip(export(), (fp32, int8), strict=True)] == [True, False]
     mlp().add("Neg").save("net.onnx")

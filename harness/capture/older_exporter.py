@@ -12,12 +12,27 @@ from harness.records.model import Signature
 from harness.sources.network import to_tensors
 
 
+def _all(graph: Any, flags: Any) -> Any:
+    numbers = graph.op("Cast", flags, to_i=int(ir.DataType.INT32))
+    return graph.op("Cast", graph.op("ReduceMin", numbers, keepdims_i=0), to_i=int(ir.DataType.BOOL))
+
+
+def _allclose(graph: Any, *arguments: Any) -> Any:
+    """torch.allclose, which that exporter lacks."""
+    *numbers, equal_nan = arguments
+    first, second, rtol, atol = (graph.op("Cast", each, to_i=int(ir.DataType.FLOAT)) for each in numbers)
+    allowed = graph.op("Add", atol, graph.op("Mul", rtol, graph.op("Abs", second)))
+    near = graph.op("LessOrEqual", graph.op("Abs", graph.op("Sub", first, second)), allowed)
+    near = graph.op("And", near, graph.op("Not", graph.op("IsInf", second)))
+    both_nan = graph.op("And", graph.op("IsNaN", first), graph.op("IsNaN", second))
+    same = graph.op("Or", graph.op("Equal", first, second), graph.op("And", both_nan, equal_nan))
+    return _all(graph, graph.op("Or", near, same))
+
+
 def _equal(graph: Any, first: Any, second: Any) -> Any:
-    """torch.equal, which that exporter lacks. Shapes that do not broadcast raise an error."""
+    """torch.equal, which it lacks too. Shapes that do not broadcast raise an error."""
     sizes = [graph.op("Size", value) for value in (first, second)]
-    same = graph.op("Cast", graph.op("Equal", first, second), to_i=int(ir.DataType.INT32))
-    all_same = graph.op("Cast", graph.op("ReduceMin", same, keepdims_i=0), to_i=int(ir.DataType.BOOL))
-    return graph.op("And", all_same, graph.op("Equal", *sizes))
+    return graph.op("And", _all(graph, graph.op("Equal", first, second)), graph.op("Equal", *sizes))
 
 
 def _spell_out_padding(node: ir.Node) -> None:
@@ -35,6 +50,7 @@ def export(
     module: Any, example: Arrays, signature: Signature, more_outputs: list[str], opset: int, path: Path
 ) -> ir.Model:
     torch.onnx.register_custom_op_symbolic("aten::equal", _equal, opset)
+    torch.onnx.register_custom_op_symbolic("aten::allclose", _allclose, opset)
     torch.onnx.export(
         module,
         tuple(to_tensors(example).values()),

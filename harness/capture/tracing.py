@@ -4,6 +4,7 @@ A trace keeps only what Python then did. So a read of the inputs' values makes i
 is checked again inside the trace, which gets a last output that says whether all came out the same.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,10 +33,10 @@ COMPARISONS: dict[str, Any] = {"equal": torch.eq, "allclose": torch.isclose}
 TRUTHS = ("__bool__", "is_nonzero")
 CONSTRUCTORS = ("tensor", "as_tensor", "new_tensor", "asarray")
 SIZE_OPERATORS = ("aten::size", "aten::numel", "aten::dim")
-CHECKS_ONLY = (
-    "torch.nn.modules.rnn",
-    "torch.nn.utils.rnn",
-)  # they read packed lengths, to check their arguments
+# The size of their result depends on values. So does that of indexing with a mask.
+SELECTION = re.compile(r"nonzero|argwhere|masked_select|unique|bincount|nms")
+# These read packed lengths, to check their arguments.
+CHECKS_ONLY = ("torch.nn.modules.rnn", "torch.nn.utils.rnn")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def _caller() -> Any:
     return frame
 
 
+def _selects(node: Any) -> bool:
+    if node.kind() == "aten::index":
+        indices = node.inputsAt(1).node().inputs()
+        return any(
+            isinstance(i.type(), torch.TensorType) and i.type().scalarType() == "Bool" for i in indices
+        )
+    is_nonzero = node.kind() == "aten::where" and node.inputsSize() == 1
+    return is_nonzero or SELECTION.search(node.kind()) is not None
+
+
 class _Reads(TorchFunctionMode):
     def __init__(self, inputs: tuple[torch.Tensor, ...]) -> None:
         super().__init__()
@@ -82,20 +93,24 @@ class _Reads(TorchFunctionMode):
             self._note(name, _tensors((args, kwargs)), result, args, kwargs)
         return result
 
-    def _depends_on(self, tensors: list[torch.Tensor]) -> set[str]:
+    def _depends_on(self, tensors: list[torch.Tensor], through_selections: bool) -> set[str]:
         """On "values" of the inputs, on "sizes", or on neither."""
-        waiting = [torch._C._get_value_trace(tensor.detach()) for tensor in tensors]  # type: ignore[attr-defined]
+        waiting = [(torch._C._get_value_trace(t.detach()), "values") for t in tensors]  # type: ignore[attr-defined]
         seen, found = set(), set()
         while waiting:
-            value = waiting.pop()
-            if value.unique() in self.inputs:
+            value, part = waiting.pop()
+            if (value.unique(), part) in seen:
+                continue
+            seen.add((value.unique(), part))
+            if value.unique() in self.inputs and part == "values":
                 return {"values"}
-            if value.unique() not in seen:
-                seen.add(value.unique())
-                if value.node().kind() in SIZE_OPERATORS:
-                    found.add("sizes")
-                else:
-                    waiting += value.node().inputs()
+            node = value.node()
+            if node.kind() in SIZE_OPERATORS:
+                found.add(part := "sizes")
+            elif _selects(node):
+                part = "values"
+            if part == "values" or through_selections:
+                waiting += [(earlier, part) for earlier in node.inputs()]
         return found
 
     def _note(self, name: str, tensors: list[torch.Tensor], result: Any, args: Any, kwargs: Any) -> None:
@@ -104,7 +119,7 @@ class _Reads(TorchFunctionMode):
             return
         if name == "__len__":
             tensors = [tensors[0].size(0)]  # type: ignore[list-item]
-        sources, line = self._depends_on(tensors), current_line() or "inside PyTorch"
+        sources, line = self._depends_on(tensors, is_model_code(caller)), current_line() or "inside PyTorch"
         if "values" in sources:
             self.reads.append(Read(line, True))
         elif is_model_code(caller) and not all(isinstance(tensor, torch.nn.Parameter) for tensor in tensors):

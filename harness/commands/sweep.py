@@ -11,6 +11,7 @@ from harness import progress
 from harness.commands.compare import run_compare
 from harness.commands.export import export
 from harness.errors import HarnessError, InputError
+from harness.exporting import files
 from harness.measure import machine
 from harness.options import COMMAND_OPTIONS, parse_options
 from harness.output_folder import OutputFolder
@@ -27,6 +28,10 @@ def _still_true(store: Store, entry: Entry, results: Results) -> bool:
     """`export` runs the files beside the live model, and makes new ones where they no longer match."""
     if results.export_folder is None:  # a ready file, which its hash tells all about
         return True
+    if not all(
+        files.is_intact(v, Path(results.export_folder)) for v in results.each_file() if v.status == "ok"
+    ):
+        return False
     options = {key: value for key, value in entry.options.items() if key in COMMAND_OPTIONS["export"]}
     try:
         manifest = export(entry.model, **options | {"name": entry.name, "exports": store.exports})

@@ -118,6 +118,10 @@ class _Update:
             for name in files.owned([result]):
                 link_or_copy(folder / name, self.staging / name)
             files.rename(result, self.staging, shippable=True)
+            if result.batch and not result.oldest_onnxruntime:  # tuned before manifests had it
+                result.oldest_onnxruntime = self.job.worker.call(
+                    "harness.graph.compatibility:oldest_onnxruntime", self.staging / str(result.file)
+                )
 
     def _inspection(self) -> Inspection | None:
         if reuse.unchanged(self.old, self.manifest, "model") and self.old.signature == self.job.signature:

@@ -1,23 +1,25 @@
 """The oldest onnxruntime that loads a file."""
 
+import re
 from pathlib import Path
 
 import onnxruntime
 
+from harness.records.manifest import version_order
 from harness.sources import onnx_file
 
-OLDEST = (1, 18)  # the first to read IR version 10. tests/test_old_onnxruntime.py runs the files on it
-BY_OPSET = {20: (1, 18), 21: (1, 20), 22: (1, 21), 23: (1, 23), 24: (1, 24)}
-# These took the inputs that tuning gives them, a bias or a mask of any shape, only from then on.
-BY_OPERATOR = {"MultiHeadAttention": (1, 20), "MatMulNBits": (1, 19)}
+# tests/test_old_onnxruntime.py runs files on each of these. 1.18 is the first to read IR version 10.
+BY_OPSET = {20: "1.18", 21: "1.20", 22: "1.21", 23: "1.24", 24: "1.24", 25: "1.24", 26: "1.25"}
+# onnxruntime's own operators, in the forms that the quantizers and the rewrites give them.
+OF_OLDEST = re.compile(r"Q(Linear\w+|Gemm)|MatMulIntegerToFloat|\w*Gelu|\w*LayerNormalization")
+BY_OPERATOR = {"MatMulNBits": "1.19", "MultiHeadAttention": "1.20"}
 
 
 def oldest_onnxruntime(path: Path) -> str:
-    """For an opset that is newer than the table, the version at hand."""
-    model = onnx_file.read_graph(path)
-    operators = {node.op_type for graph in onnx_file.graphs(model.graph) for node in graph.node}
-    opset = max(onnx_file.opset(model), min(BY_OPSET))
-    if opset not in BY_OPSET:
-        return ".".join(onnxruntime.__version__.split(".")[:2])
-    needed = [BY_OPSET[opset], *(BY_OPERATOR.get(operator, OLDEST) for operator in operators)]
-    return ".".join(map(str, max(needed)))
+    """For an opset or an operator that the tables lack, the version at hand."""
+    model, at_hand = onnx_file.read_graph(path), ".".join(onnxruntime.__version__.split(".")[:2])
+    nodes = [node for graph in onnx_file.graphs(model.graph) for node in graph.node]
+    others = {node.op_type for node in nodes if node.domain and not OF_OLDEST.fullmatch(node.op_type)}
+    needs = [BY_OPERATOR.get(operator, at_hand) for operator in others]
+    needs.append(BY_OPSET.get(max(onnx_file.opset(model), min(BY_OPSET)), at_hand))
+    return max(needs, key=version_order)

@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from harness.graph.size_guard import refuse_first
 from harness.sources.onnx_versions import IR_WITHOUT_NEW_TYPES, ONE_FILE_BYTES
 
 
@@ -13,6 +14,7 @@ def save(model: ir.Model, path: Path, side_file: bool = False) -> None:
     common.ClearMetadataAndDocStringPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
     common.NameFixPass()(model)
+    refuse_first(model.graph)
     for node in model.graph.all_nodes():
         for value in node.outputs:
             value.shape = value.shape if value.type else None  # a shape cannot be stored without a type

@@ -97,3 +97,14 @@ def refuse_unless(edit: Editor, inside: ir.Value, description: str) -> None:
     new = edit.add("Expand", old, shape)
     new.name, new.type, new.shape, old.name = old.name, old.type, old.shape, f"{old.name}_unchecked"
     outputs[place] = new
+
+
+def refuse_first(graph: ir.Graph) -> None:
+    """onnxruntime starts with what the last nodes need. Or else a layer might fail first, less clearly."""
+    refusals = [node for node in graph if conditions.REFUSAL in (node.name or "")]
+    following = set(refusals)
+    for node in list(graph) if refusals else ():
+        if node in following or following.intersection(node.predecessors()):
+            following.add(node)
+            graph.remove(node)
+            graph.append(node)

@@ -10,6 +10,10 @@ from harness.records.model import DataSummary, Inspection, Signature
 from harness.records.variants import VariantResult
 
 
+def version_order(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
+
+
 class Hashes(BaseModel):
     source: str  # the model's code and weights
     model: str  # those, its inputs, the opset and library versions: what FP32 files depend on
@@ -48,7 +52,7 @@ class Manifest(Stored):
     def newest_need(self) -> str | None:
         """The oldest onnxruntime that loads all the files which passed."""
         needs = [v.oldest_onnxruntime for v in self.variants if v.status == "ok" and v.oldest_onnxruntime]
-        return max(needs, key=lambda version: tuple(map(int, version.split("."))), default=None)
+        return max(needs, key=version_order, default=None)
 
     @classmethod
     def find(cls, folder: Path) -> "Manifest | None":

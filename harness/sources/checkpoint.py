@@ -19,19 +19,10 @@ from harness.sources.shards import is_index, shard_files
 
 SAVE_THE_WEIGHTS = "Save the weights alone: torch.save(model.state_dict(), FILE)"
 TENSOR_BUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
-# The functions by which libraries pickle plain data. They are passed over, like any class.
-DATA_MODULES = (
-    "numpy",
-    "datetime",
-    "collections",
-    "copyreg",
-    "copy_reg",
-    "_codecs",
-    "pathlib",
-    "random",
-    "re",
-)
-DATA_BUILTINS = ("set", "frozenset", "bytearray", "bytes", "complex", "range", "slice", "getattr")
+# Nothing is ever called, but a file that tries to call into these is no ordinary checkpoint.
+SYSTEM_MODULES = ("os", "posix", "nt", "sys", "subprocess", "socket", "shutil", "runpy", "importlib", "pty")
+BUILTIN_MODULES = ("builtins", "__builtin__", "io", "_io")
+SYSTEM_BUILTINS = ("eval", "exec", "execfile", "compile", "open", "print", "__import__")
 
 
 class Unread:
@@ -57,8 +48,6 @@ class Unread:
 
 
 def _stand_in(module: str, name: str, path: Path) -> type:
-    library, is_class = module.partition(".")[0], name.rpartition(".")[2].lstrip("_")[:1].isupper()
-    is_data = library in DATA_MODULES or (library in ("builtins", "__builtin__") and name in DATA_BUILTINS)
     members: dict[str, Any] = {"origin": f"{module}.{name}"}
 
     def refuse(*_: Any, **__: Any) -> None:
@@ -66,7 +55,7 @@ def _stand_in(module: str, name: str, path: Path) -> type:
             f"{path} needs arbitrary unpickling ({module}.{name}), which could run code. {SAVE_THE_WEIGHTS}"
         )
 
-    if not is_data and (not is_class or library == "subprocess"):  # a function may be named, but not called
+    if module.partition(".")[0] in SYSTEM_MODULES or (module in BUILTIN_MODULES and name in SYSTEM_BUILTINS):
         members["__init__"] = refuse
     return type("Unread", (Unread,), members)
 

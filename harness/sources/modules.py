@@ -38,16 +38,18 @@ def load_network(source: ModuleSource) -> Network:
     if source.weights:
         load_weights(network.module, source.weights, source.weights_key)
     network.module.eval()
-    _drop_idle_quantizers(network.module)
+    _still_quantizers(network.module)
     return network
 
 
-def _drop_idle_quantizers(model: torch.nn.Module) -> None:
-    """Those of quantization-aware training, once they are off. They do nothing, but stop an export."""
+def _still_quantizers(model: torch.nn.Module) -> None:
+    """Those of quantization-aware training go on learning in eval mode, and stop an export even when off."""
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
-            is_off = hasattr(child, "fake_quant_enabled") and not child.fake_quant_enabled
-            if is_off and not isinstance(parent, torch.jit.ScriptModule):
+            if not hasattr(child, "fake_quant_enabled") or isinstance(parent, torch.jit.ScriptModule):
+                continue
+            torch.ao.quantization.disable_observer(child)
+            if not child.fake_quant_enabled:
                 setattr(parent, name, torch.nn.Identity())
 
 

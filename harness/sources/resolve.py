@@ -2,18 +2,16 @@
 
 import os
 import re
-import sys
 import zipfile
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from harness import limits
-from harness.errors import InputError, describe
+from harness.errors import InputError
 from harness.options import Options, folder_name
 from harness.sources.builtin import DEFAULT, builtin_names, find_builtin
 from harness.sources.facts import Model
+from harness.sources.live_module import hand_over
 from harness.sources.source import ModuleSource
 from harness.storage import absolute, check_input_file
 from harness.wording import nearest
@@ -34,7 +32,7 @@ def resolve(model: Any, options: Options, scratch: Path) -> Model:
         check_input_file(options.weights, limits.MODEL_BYTES)
     if not isinstance(model, str | os.PathLike | None):
         kind = type(model).__name__
-        return named(kind, kind, kind, module=source(*_hand_over(model, scratch)), live=True)
+        return named(kind, kind, kind, module=source(*hand_over(model, scratch)), live=True)
     label = os.fspath(DEFAULT if model is None else model)
     path = Path(label).expanduser()
     if builtin := find_builtin(label):
@@ -101,34 +99,3 @@ def _archive_form(path: Path) -> str:
     if "constants.pkl" in members:
         return "torchscript"
     raise InputError(weights_only)
-
-
-def _hand_over(module: Any, scratch: Path) -> tuple[str, Path]:
-    """Workers get a copy, so the caller's module is never touched."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(module, torch.nn.Module):
-        raise InputError(f"the model must be an nn.Module or a name, not {type(module).__name__}")
-    module = getattr(module, "_orig_mod", module)
-    path = scratch / "module.pt"
-    # A module loaded from a path cannot be imported by name in another process.
-    homes = {sys.modules.get(type(part).__module__) for part in module.modules()}
-    by_value = [home for home in homes if home and home.__name__ != "__main__" and not _importable(home)]
-    try:
-        if isinstance(module, torch.jit.ScriptModule):
-            torch.jit.save(module, path)
-            return "torchscript", path
-        for home in by_value:
-            cloudpickle.register_pickle_by_value(home)
-        torch.save(module, path, pickle_module=cloudpickle)
-    except Exception as error:
-        raise InputError(f"the module cannot be copied to a worker process: {describe(error)}") from error
-    finally:
-        for home in by_value:
-            if home.__name__ in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.unregister_pickle_by_value(home)
-    return "pickle", path
-
-
-def _importable(module: Any) -> bool:
-    top = module.__name__.partition(".")[0]
-    return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))

@@ -26,9 +26,7 @@ class Store:
     def __init__(self, plan: Plan, exports: Path, reports: Path) -> None:
         self.plan, self.exports, self.reports = plan, exports, reports
         self.fingerprints, self.unreadable = {}, {}
-        self._outdated: set[str] = (
-            set()
-        )  # places whose results are not to be shown, unless they are run again
+        self._outdated: set[str] = set()  # places that are not shown, unless they are run again
         for entry in plan.entries:
             try:
                 self.fingerprints[entry.name] = fingerprint(entry)
