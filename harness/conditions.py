@@ -96,12 +96,23 @@ def opposite(condition: str) -> str:
     return f"not ({condition})"
 
 
+def _leave_no_gap(options: list[set[str]]) -> bool:
+    """Whether one of them holds, whichever way each part goes."""
+    if not options or not all(options):
+        return bool(options)
+    part = min(options[0])
+    return all(
+        _leave_no_gap([option - {true} for option in options if false not in option])
+        for true, false in ((part, opposite(part)), (opposite(part), part))
+    )
+
+
 def any_of(conditions: Iterable[str]) -> str:
     """What they all require stands once, in front."""
     options = [conjuncts(condition) for condition in conditions]
     shared = [part for part in options[0] if all(part in option for option in options)]
     rests = list(dict.fromkeys(all_of(part for part in option if part not in shared) for option in options))
-    if ALWAYS in rests or any(opposite(rest) in rests for rest in rests):
+    if _leave_no_gap([set(conjuncts(rest)) for rest in rests]):
         return all_of(shared)
     return all_of([*shared, _joined("or", rests)])
 

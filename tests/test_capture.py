@@ -67,21 +67,21 @@ class Tokens(nn.Module):
         self.table, self.head = nn.Embedding(30, 16), nn.Linear(16, 4)
 
 
-class SummarizesLongTexts(Tokens):
+class TreatsSomeLengthsApart(Tokens):
     def forward(self, ids):
         states = self.table(ids)
-        if ids.size(1) > 200:
+        if ids.size(1) // 7 == 30:  # at lengths from 210 to 216
             states = -states[:, ::2]
         return self.head(states)
 
 
 def test_both_sides_of_a_far_branch_on_a_size_are_kept_in_every_file():
-    model, options = SummarizesLongTexts(), {"output_kind": "embeddings"}
+    model, options = TreatsSomeLengthsApart(), {"output_kind": "embeddings"}
     harness.tune(model, data=ids(99, 12), name="net", batch=4, threads=1, seconds=2, **options)
     variants = [variant for variant in export(model, ids(99, 12), None, **options) if variant.file]
     assert {"torchscript", "torch-int8", "ort-int8-static", "ort-tuned"} < {v.name for v in variants}
     assert {(v.size_range.condition, v.size_range.branches) for v in variants} == {("True", 2)}
-    for length in (1, 200, 201, 777):
+    for length in (1, 209, 210, 216, 777):
         assert_right(model, variants, ids=ids(3, length))
 
 

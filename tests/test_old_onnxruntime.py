@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import Net, normal, run_onnx, small_cnn
-from test_capture import Encoder, LoopsOverTime, SummarizesLongTexts, ids, mask
+from test_capture import Encoder, LoopsOverTime, TreatsSomeLengthsApart, ids, mask
 from test_rewrites import attention_block, graph, moved, moves, quantizer
 
 import harness
@@ -66,7 +66,7 @@ ALL_RECIPES = {
 class HasEveryKindOfPart(Encoder):
     def __init__(self):
         super().__init__()
-        self.branches, self.loop = SummarizesLongTexts(), LoopsOverTime()
+        self.branches, self.loop = TreatsSomeLengthsApart(), LoopsOverTime()
 
     def forward(self, ids, mask):
         return super().forward(ids, mask).mean(1) + self.branches(ids).mean(1) + self.loop(ids[:, :3])
@@ -77,7 +77,7 @@ def test_the_default_files_of_a_module_load_in_1_18(assert_runs):
     manifest = harness.export(HasEveryKindOfPart(), data=data, **ALL_RECIPES)
     assert manifest.oldest_onnxruntime == "1.18"
     for path, version in onnx_files(manifest):
-        for length in (5, 300):
+        for length in (5, 212):
             assert_runs(path, version, ids=ids(3, length), mask=mask(3, length, "left"))
 
 

@@ -51,6 +51,17 @@ def test_guards_on_one_axis_read_as_plain_bounds():
     assert simplified(guards) == "sequence >= 5 and sequence <= 512"
 
 
+def test_branches_that_leave_no_gap_state_only_what_they_share():
+    ways = [
+        "height % 2 == 0 and width % 2 == 0",
+        "height % 2 != 0 and height >= 2",
+        "height % 2 == 0 and width % 2 != 0",
+    ]
+    branches = [simplified([way, "height >= 4"]) for way in ways]
+    assert conditions.any_of(branches) == "height >= 4"
+    assert not conditions.holds(conditions.any_of(branches[:2]), {"height": 4, "width": 5})
+
+
 @pytest.mark.parametrize("text", ["open('ran', 'w')", "batch.__class__", "9 ** 9 ** 9", "'a' * batch", "a b"])
 def test_a_stored_range_is_arithmetic_and_nothing_else(text):
     with pytest.raises(ValidationError):

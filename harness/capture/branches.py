@@ -8,7 +8,7 @@ One of those is waived only where the graph matches the model at sizes that brea
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from harness import conditions, progress
@@ -26,6 +26,7 @@ NEIGHBOURS = 9  # sizes in a row meet every remainder of a stride
 # Both by the bytes that one run of the example touches.
 GROWTH = Budget(2**29, 4, 512)  # how many times the example's values a trial may have
 TRIALS = Budget(2**29, 3, 24)  # for one guard, or along one axis
+FOR_A_BRANCH = 4  # times that growth, where nothing smaller takes the branch
 
 
 @dataclass
@@ -110,8 +111,9 @@ class Explorer:
             branch.verdicts[str(variation)] = not list(mismatches) if runs else None
         return branch.verdicts[str(variation)]
 
-    def _affordable(self, sizes: Sizes) -> bool:
-        return math.prod(sizes.values()) <= self.most_values and max(sizes.values()) <= LARGEST_SIZE_RUN
+    def _affordable(self, sizes: Sizes, allowance: int = 1) -> bool:
+        small = math.prod(sizes.values()) <= allowance * self.most_values
+        return small and max(sizes.values()) <= LARGEST_SIZE_RUN
 
     def _lines(self, branches: Sequence[Branch]) -> list[list[Sizes]]:
         """Sizes along each axis, and along all but the batch at once, through each example."""
@@ -121,25 +123,31 @@ class Explorer:
         others = [axis for axis in self.sizes if axis != BATCH]
         starts += [{**start, BATCH: 1} for start in starts if BATCH in start and others]
         directions = [[axis] for axis in self.sizes] + [others] * (len(others) > 1)
-        return [
-            [
-                {**start, **dict.fromkeys(axes, size)}
-                for size in sorted({*notable, *range(start[axes[0]], start[axes[0]] + NEIGHBOURS)})
-            ]
-            for start in starts
-            for axes in directions
-        ]
+        own = {guard.condition for branch in branches for guard in branch.guards if guard.line}
+
+        def line(start: Sizes, axes: list[str]) -> list[Sizes]:
+            def at(size: int) -> Sizes:
+                return {**start, **dict.fromkeys(axes, size)}
+
+            wanted = {*notable, *range(start[axes[0]], start[axes[0]] + NEIGHBOURS)}
+            for condition in own:  # one on a count of patches turns at a size that it does not name
+                every = range(2, LARGEST_SIZE_RUN)
+                turns = (n for n in every if holds(condition, at(n - 1)) != holds(condition, at(n)))
+                wanted.update(size - step for size in islice(turns, 2) for step in (0, 1))
+            return [at(size) for size in sorted(wanted)]
+
+        return [line(start, axes) for start in starts for axes in directions]
 
     def _points(self, branches: Sequence[Branch]) -> list[Sizes]:
         return _each_once(sizes for line in self._lines(branches) for sizes in line)
 
-    def _witnesses(self, points: Iterable[Sizes], near: Sizes) -> list[Sizes]:
+    def _witnesses(self, points: Iterable[Sizes], near: Sizes, allowance: int = 1) -> list[Sizes]:
         """The nearest of these, and some of the rest out to the farthest."""
 
         def distance(sizes: Sizes) -> float:
             return sum(abs(math.log(size / near[axis])) for axis, size in sizes.items())
 
-        ranked = sorted(filter(self._affordable, points), key=distance)
+        ranked = sorted((sizes for sizes in points if self._affordable(sizes, allowance)), key=distance)
         half = (self.trials + 1) // 2
         rest = ranked[half:][::-1]
         return ranked[:half] + rest[:: 1 + len(rest) // (self.trials - half)]
@@ -200,7 +208,10 @@ class Explorer:
                 by_cause.setdefault(cause, []).append(sizes)
         for _, points in sorted(by_cause.items(), key=lambda item: -sum(item[0])):
             # A size of 1 comes last: a graph that was captured there seldom holds anywhere else.
-            for sizes in sorted(self._witnesses(points, self.sizes), key=lambda each: 1 in each.values()):
+            witnesses = self._witnesses(points, self.sizes) or self._witnesses(
+                points, self.sizes, FOR_A_BRANCH
+            )
+            for sizes in sorted(witnesses, key=lambda each: 1 in each.values()):
                 if self.check.expected(Variation(sizes)) is not None:
                     return sizes
         return None
@@ -209,16 +220,20 @@ class Explorer:
         def way(sizes: Sizes) -> int | None:
             return next((number for number, branch in enumerate(branches) if branch.holds(sizes)), None)
 
-        edges = [branch.sizes for branch in branches[1:]]
+        edges: list[Sizes] = []
         for line in self._lines(branches) if branches[0].guards else ():
             turns = [pair for pair in pairwise(line) if way(pair[0]) != way(pair[1])]
             edges += [sizes for pair in turns[:2] for sizes in pair]
         edges += [sizes for sizes in self.waived if 1 not in sizes.values()]
+        edges = [*(branch.sizes for branch in branches[1:]), *filter(self._affordable, edges)]
+        guards = [guard for branch in branches for guard in branch.guards]
+        other_sides = {simplified([conditions.opposite(guard.condition)]) for guard in guards}
+        limits = [guard for guard in guards if guard.condition not in other_sides]
         return SizeRange(
             condition=simplified([conditions.any_of(branch.condition for branch in branches)]),
             branches=len(branches),
-            lines=sorted({guard.line for branch in branches for guard in branch.guards if guard.line}),
-            edges=[dict(sizes) for sizes in _each_once(filter(self._affordable, edges))[:MOST_EDGES]],
+            lines=sorted({guard.line for guard in limits if guard.line}),
+            edges=[dict(sizes) for sizes in _each_once(edges)[:MOST_EDGES]],
         )
 
 

@@ -42,6 +42,19 @@ def _written(axis: str, low: int, high: int | None) -> str:
     return conditions.all_of([f"{axis} >= {low}"] * (low > 1) + [f"{axis} <= {high}"] * (high is not None))
 
 
+def _as_bounds(parts: list[str], axis: str) -> str | None:
+    bounds = _bounds(conditions.all_of(parts), axis)
+    return bounds and _written(axis, *bounds)
+
+
+def _on_one_axis(parts: list[str], axis: str) -> list[str]:
+    if whole := _as_bounds(parts, axis):
+        return [whole]
+    others = [part for part in parts if not _bounds(part, axis)]
+    merged = _as_bounds([part for part in parts if part not in others], axis)
+    return [merged, *others] if merged else parts
+
+
 def simplified(parts: Iterable[str]) -> str:
     """All of these together, with those on a single axis as plain bounds where they can be."""
     by_axes: dict[frozenset[str], list[str]] = {}
@@ -49,9 +62,7 @@ def simplified(parts: Iterable[str]) -> str:
         by_axes.setdefault(conditions.axes_in(part), []).append(part)
     plain = []
     for axes, alike in by_axes.items():
-        whole = conditions.all_of(alike)
-        bounds = _bounds(whole, min(axes)) if len(axes) == 1 else None
-        plain.append(_written(min(axes), *bounds) if bounds else whole)
+        plain += _on_one_axis(alike, min(axes)) if len(axes) == 1 else alike
     return conditions.all_of(sorted(plain))
 
 

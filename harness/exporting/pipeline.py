@@ -152,10 +152,9 @@ class _Update:
         for result in list(self.results.values()):
             if find_variant(result.name).needs_module or result.size_range == size_range or not result.runs:
                 continue
-            if result.batch and size_range.lines and not size_range.is_like(result.size_range):
-                self.reuse.reasons[result.key] = (
-                    f"it does not follow the model's branches ({'; '.join(size_range.lines)})"
-                )
+            reads_sizes = size_range.lines or size_range.branches > 1
+            if result.batch and reads_sizes and not size_range.is_like(result.size_range):
+                self.reuse.reasons[result.key] = "it does not follow the model's branches on sizes"
                 for name in files.owned([self.results.pop(result.key)]):
                     (self.staging / name).unlink()
             else:

@@ -8,7 +8,7 @@ from harness import conditions
 class SizeRange(BaseModel):
     condition: str = conditions.ALWAYS  # on the names of the free axes
     branches: int = 1  # the ways through the model that the file keeps
-    lines: list[str] = []  # where the model reads a size
+    lines: list[str] = []  # where the model reads a size, and the file does not follow it both ways
     # Where no exporter could say which sizes: the file takes those for which `lines` decide as for these.
     as_at: dict[str, int] | None = None
     edges: list[dict[str, int]] = []  # sizes on both sides of each boundary, at which files are checked
