@@ -16,7 +16,9 @@ def shard_files(index: Path) -> list[Path]:
     check_input_file(index, limits.RECORD_BYTES)
     try:
         names = sorted({Path(name) for name in json.loads(read_text(index))["weight_map"].values()})
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except json.JSONDecodeError as error:
+        raise InputError(f"{index} is not valid JSON: {error}") from None
+    except (LookupError, TypeError, AttributeError):
         raise InputError(f"{index} is not an index of shards: it has no weight_map of file names") from None
     for name in names:
         if name.is_absolute() or ".." in name.parts:
