@@ -62,7 +62,8 @@ def _layer(node: ir.Node) -> str:
     if weight is not None and (own := re.fullmatch(r"model\.(.+)\.weight(_\d+)?", weight.name or "")):
         return own[1]  # with a batch norm folded in, the node would be named after that
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
-        return (["", *ast.literal_eval(scopes)[:-1]][-1]).removeprefix("model").lstrip(".")
+        modules = [scope for scope in ast.literal_eval(scopes)[:-1] if scope.startswith("model.")]
+        return modules[-1].removeprefix("model.") if modules else ""
     parts = (node.name or "").split("/")[2:-1]
     # The older exporter repeats a Sequential's name in that of its member.
     return ".".join(a for a, b in pairwise([*parts, ""]) if not b.startswith(f"{a}."))
