@@ -90,6 +90,17 @@ def test_each_newer_opset_loads_where_the_manifest_says(opset, assert_runs):
         assert_runs(path, version, x=rows)
 
 
+@pytest.mark.parametrize(
+    ("operator", "settings"), [("MaxPool", {}), ("AveragePool", {"count_include_pad": 1})]
+)
+def test_a_pool_over_the_edge_names_a_version_that_computes_it_rightly(operator, settings, assert_runs):
+    net = Net(16, 5, 6).add(
+        operator, kernel_shape=[3, 3], strides=[3, 2], pads=[1] * 4, ceil_mode=1, **settings
+    )
+    path = net.save("net.onnx")
+    assert_runs(path, oldest_onnxruntime(path), x=normal(2, 16, 5, 6))
+
+
 def test_rewritten_files_load_where_their_operators_say(assert_runs):
     def check(model, rows):
         save(model, path := Path("net.onnx"))

@@ -390,3 +390,11 @@ def test_a_hard_swish_between_convolutions_stays_on_integers(shape, standard):
     assert "HardSigmoid" not in {node.op_type for node in model.graph}
     as_standard(model, everywhere=standard)
     assert level(run_onnx(net.model(), rows)[0], run(model, rows)) > 27
+
+
+def test_a_node_without_inputs_is_left_alone():
+    net = small_cnn()
+    net.nodes.append(onnx.helper.make_node("RandomUniform", [], ["noise"], shape=[1], low=0.0, high=0.0))
+    rows = normal(3, 1, 8, 8)
+    expected = run_onnx(net.add("Add", "noise").model(), rows)[0]
+    assert level(expected, run(quantizer(net, rows).build(Recipe()), rows)) > 25

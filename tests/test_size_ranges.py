@@ -106,3 +106,12 @@ def test_joined_branches_share_their_layers_and_each_keeps_its_function(middle, 
     for batch, expected in ((3, first), (4, second)):
         x = normal(batch, 16)
         np.testing.assert_allclose(run_onnx(model, x)[0], run_onnx(expected, x)[0], atol=1e-5)
+
+
+def test_a_body_keeps_no_name_that_the_graph_around_it_gives_out_later():
+    model = ir.from_proto(mlp().add("Tanh").add("Neg").add("Abs").model())
+    join(model, ir.from_proto(mlp().add("Sin").add("Neg").add("Abs").model()), "batch <= 3", PLACES)
+    model.graph[-2].outputs[0].name = next(iter(model.graph.subgraphs()))[0].outputs[0].name
+    save(model, Path("net.onnx"))
+    names = [value.name for node in ir.load("net.onnx").graph.all_nodes() for value in node.outputs]
+    assert len(names) == len(set(names))

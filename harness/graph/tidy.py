@@ -10,13 +10,8 @@ LAYOUT_OPERATORS = ("QLinearConv", "MaxPool")  # onnxruntime cancels the transpo
 
 
 def _cancel_transposes(node: ir.Node) -> bool:
-    earlier = made_by(node.inputs[0], "Transpose")
-    if (
-        node.op_type != "Transpose"
-        or not earlier
-        or not setting(node, "perm")
-        or not setting(earlier, "perm")
-    ):
+    earlier = made_by(node.inputs[0], "Transpose") if node.op_type == "Transpose" else None
+    if not earlier or not setting(node, "perm") or not setting(earlier, "perm"):
         return False
     order = [setting(earlier, "perm")[axis] for axis in setting(node, "perm")]
     if order == sorted(order):

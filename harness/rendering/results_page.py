@@ -106,7 +106,7 @@ def version_lines(variants: Iterable[VariantResult]) -> Iterator[str]:
         if variant.status == "ok" and variant.oldest_onnxruntime:
             by_version.setdefault(variant.oldest_onnxruntime, []).append(variant.key)
     for version, names in by_version.items():
-        yield f"onnxruntime {version} or newer loads {', '.join(names)}."
+        yield f"onnxruntime {version} or newer runs {', '.join(names)}."
 
 
 def data_lines(data: DataSummary) -> Iterator[str]:

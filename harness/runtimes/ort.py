@@ -7,13 +7,13 @@ import onnxruntime
 
 from harness.runtimes.base import Runner, Target, match_names
 
-ERRORS_ONLY = 3
+FATAL_ONLY = 4  # every error is raised too, and a file rightly raises one outside its range
 
 
 def session_options(threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = ERRORS_ONLY
+    options.log_severity_level = FATAL_ONLY
     return options
 
 
