@@ -1,27 +1,31 @@
-"""How right are the speed ratios? Our schedule beside torch.utils.benchmark, on files whose ratio is known.
+"""How right are speed ratios and verdicts, beside each of four neighbours?
 
-    python benchmarks/timing.py TRIALS.jsonl [--trials 40]
+    python benchmarks/timing.py TRIALS.jsonl [--trials 40] [--jobs files forgecnn search]
 
-Trials are appended to the file, so a stopped run goes on. Each times a file, its copy and a version
-with about 5% more work for one second each, then gives the peer one second each for the file and its copy.
+Trials are appended to the file, so a stopped run goes on.
+
+files     A file, its copy and a version with about 5% more work, for one second each. torch.utils.benchmark
+          then gets one second each for the file and its copy.
+forgecnn  A default `compare`. The truth is the median of the other runs with no neighbour.
+search    The contest of `tune`, between a file and twenty copies of it.
 """
 
 import argparse
-import contextlib
+import functools
 import itertools
 import json
 import os
-import random
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
+import harness  # isort: skip  # before onnxruntime, to turn off its telemetry
 import numpy as np
 import onnx
 import pandas as pd
+from neighbours import KINDS, neighbour
 from onnx import helper, numpy_helper
 from torch.utils import benchmark
 
@@ -32,39 +36,16 @@ from harness.options import Options
 from harness.records.variants import VariantResult
 from harness.runtimes import Target, ort
 from harness.runtimes.registry import ORT_LOADER
+from harness.tuning.arena import Arena
 
 # The seconds of a call, and the rows and width of the matrix products that fill them.
 CALLS = {"15 µs": (15e-6, 1, 32), "5 ms": (5e-3, 64, 256)}
-SECONDS_A_SIDE = 1.0
-GATE_PERCENT = 2
-
-
-def be_a_neighbour():
-    """Bursts of arithmetic and memory traffic, on one core or another, about 40% of the time."""
-    cores, values = machine.allowed_cores(), np.ones(2**21)
-    while True:
-        os.sched_setaffinity(0, [random.choice(cores)])
-        end = time.monotonic() + random.uniform(0.02, 0.4)
-        while time.monotonic() < end:
-            np.sqrt(values, out=values)
-        time.sleep(random.uniform(0.02, 0.6))
-
-
-@contextlib.contextmanager
-def neighbour(wanted):
-    process = (
-        subprocess.Popen([sys.executable, __file__, "--neighbour"], stdout=subprocess.PIPE)
-        if wanted
-        else None
-    )
-    try:
-        if process:
-            process.stdout.readline()
-        yield
-    finally:
-        if process:
-            process.kill()
-            process.communicate()
+SECONDS_A_SIDE, GATE_PERCENT, COPIES = 1.0, 2, 20
+CONDITIONS = {
+    "files": list(itertools.product(CALLS, (1, 2))),
+    "forgecnn": [("all", 0)],
+    "search": [("15 µs", 1), ("5 ms", 2)],
+}
 
 
 def write_chain(path, layers, width):
@@ -90,9 +71,11 @@ def bare_loop(path, feed, threads, seconds=0.2):
     return float(np.median(means))
 
 
-def make_files(folder, seconds, rows, width, threads):
+@functools.cache
+def make_files(call, threads):
+    seconds, rows, width = CALLS[call]
     feed = {"v0": np.ones((rows, width), np.float32)}
-    paths = {name: folder / f"{name}-{width}-{threads}.onnx" for name in ("file", "copy", "slower")}
+    paths = {name: Path(f"{name}-{width}-{threads}.onnx").resolve() for name in ("file", "copy", "slower")}
     times = {}
     for layers in (10, 50):
         write_chain(paths["file"], layers, width)
@@ -111,77 +94,139 @@ def peer(path, feed, threads):
     return timer.blocked_autorange(min_run_time=SECONDS_A_SIDE).median
 
 
-def trial(paths, feed, threads, seed):
-    batch = len(feed["v0"])
-    contenders = [
-        Contender(VariantResult(name=n, status="ok"), ORT_LOADER, Target(p)) for n, p in paths.items()
-    ]
-    start = time.perf_counter()
-    measured = measure(
-        contenders, {batch: feed}, [Cell(batch, threads)], 3 * SECONDS_A_SIDE, Options(seed=seed)
-    )
-    wall = time.perf_counter() - start
-    file, copy, slower = verdict.timings(measured, [contender.result for contender in contenders], "file")
+def files(kind, call, threads, seed):
+    paths, feed = make_files(call, threads)
+    cell, variants = Cell(len(feed["v0"]), threads), [VariantResult(name=n, status="ok") for n in paths]
+    contenders = [Contender(each, ORT_LOADER, Target(paths[each.name])) for each in variants]
+    with neighbour(kind, 6):
+        measured = measure(contenders, {cell.batch: feed}, [cell], 3 * SECONDS_A_SIDE, Options(seed=seed))
+        theirs = peer(paths["file"], feed, threads) / peer(paths["copy"], feed, threads)
+    file, copy, slower = verdict.timings(measured, variants, "file")
     return {
         "copy": [copy.speedup_low, copy.speedup, copy.speedup_high],
-        "slower": [slower.speedup_low, slower.speedup, slower.speedup_high],
+        "busy": copy.disturbed,
         "copy_fails": bool(verdict.slowdowns([copy], GATE_PERCENT)),
         "slower_fails": bool(verdict.slowdowns([slower], GATE_PERCENT)),
-        "us": file.median_us,
-        "bare_us": 1e6 * bare_loop(paths["file"], feed, threads),
-        "peer": peer(paths["file"], feed, threads) / peer(paths["copy"], feed, threads),
-        "wall": wall,
+        "over_bare": file.median_us / 1e6 / bare_loop(paths["file"], feed, threads),
+        "peer": theirs,
+        "extra": measured.extra_seconds,
     }
 
 
-def summary(rows):
-    low, ratio, high = np.array(rows["copy"].tolist()).T
-    slower = np.array(rows["slower"].tolist())[:, 1]
-    ours, theirs = (100 * np.percentile(np.abs(each - 1), 90) for each in (ratio, rows["peer"]))
-    return pd.Series(
-        {
-            "trials": len(rows),
-            "p90 error": f"{ours:.2f}%",
-            "peer's": f"{theirs:.1f}%",
-            "peer ÷ ours": f"{theirs / ours:.1f}",
-            "holds 1": f"{np.mean((low <= 1) & (high >= 1)):.0%}",
-            "half-width": f"{50 * np.median(high - low):.2f}%",
-            "slowdown": f"{100 * (1 / np.median(slower) - 1):.1f}%",
-            "caught": f"{rows['slower_fails'].mean():.0%}",
-            "copy fails": int(rows["copy_fails"].sum()),
-            "over bare loop": f"{np.median(rows['us'] / rows['bare_us']) - 1:+.1%}",
-        }
-    )
+@functools.cache
+def exported():
+    return harness.export()
+
+
+def forgecnn(kind, *_):
+    exported()
+    with neighbour(kind, 55):
+        results = harness.compare()
+    return {
+        "timings": {
+            f"{t.variant} {t.batch} {t.threads}": [t.speedup_low, t.speedup, t.speedup_high, t.disturbed]
+            for t in results.timings
+            if t.variant != results.baseline
+        },
+        "chosen": [f"{row.variant} {row.batch} {row.threads}" for row in results.recommendations],
+        "busy": bool(results.too_busy),
+        "measuring": results.noise.timing_seconds / results.noise.wall_seconds,
+        "extra": results.noise.extra_seconds,
+    }
+
+
+def search(kind, call, threads, _):
+    paths, feed = make_files(call, threads)
+    with neighbour(kind, 6), ExitStack() as stack:
+        arena, cell = Arena(ORT_LOADER, 60, stack, 10), Cell(len(feed["v0"]), threads)
+        copies = (Path(shutil.copy(paths["file"], f"copy-{n}.onnx")).resolve() for n in range(COPIES))
+        contests = (arena.contest(paths["file"], paths["file"], copy, cell, feed) for copy in copies)
+        return {"kept": sum(contest.gain is not None for contest in contests)}
+
+
+def accuracy(low, value, high, truth):
+    if not len(value):
+        return {}
+    return {
+        "p90 error": f"{np.percentile(np.abs(value / truth - 1), 90):.2%}",
+        "holds the truth": f"{np.mean((low <= truth) & (truth <= high)):.0%}",
+        "median half-width": f"{np.median(np.log(high / low)) / 2:.2%}",
+        "widest": f"{np.max(np.log(high / low)) / 2:.1%}",
+    }
+
+
+def files_summary(rows, _):
+    judged = np.array([row.copy for row in rows.itertuples() if not row.busy]).reshape(-1, 3)
+    return accuracy(*judged.T, 1) | {
+        "too busy": int(rows["busy"].sum()),
+        "peer's p90 error": f"{np.percentile(np.abs(rows['peer'] - 1), 90):.1%}",
+        "slowdown caught": int(rows["slower_fails"].sum()),
+        "copy fails": int(rows["copy_fails"].sum()),
+        "over a bare loop": f"{rows['over_bare'].median() - 1:+.1%}",
+        "extra time": f"{rows['extra'].median():.1f} s",
+    }
+
+
+def forgecnn_summary(rows, all_rows):
+    figures, right = [], 0
+    for index, row in rows.iterrows():
+        quiet = all_rows[(all_rows["neighbour"] == "none") & (all_rows.index != index)]
+        if quiet.empty:
+            return {}
+        truth = {key: np.median([each[key][1] for each in quiet["timings"]]) for key in row["timings"]}
+        figures += [
+            [*ends, truth[key]] for key, (*ends, disturbed) in row["timings"].items() if not disturbed
+        ]
+        usual = pd.DataFrame(quiet["chosen"].tolist()).mode().iloc[0]
+        ratios = [truth.get(a, 1) / truth.get(b, 1) for a, b in zip(row["chosen"], usual, strict=True)]
+        right += all(abs(ratio - 1) <= 0.03 for ratio in ratios)
+    return accuracy(*np.array(figures).reshape(-1, 4).T) | {
+        "right verdicts": right,
+        "too busy": int(rows["busy"].sum()),
+        "measuring": f"{rows['measuring'].median():.0%}",
+        "extra time": f"{rows['extra'].median():.1f} s",
+    }
+
+
+def search_summary(rows, _):
+    return {"keeps none": int((rows["kept"] == 0).sum())}
+
+
+JOBS = {
+    "files": (files, files_summary),
+    "forgecnn": (forgecnn, forgecnn_summary),
+    "search": (search, search_summary),
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--trials", type=int, default=40, help="for each of the eight conditions")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("file", type=lambda name: Path(name).resolve())
+    parser.add_argument("--trials", type=int, default=40, help="for each condition")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--neighbours", nargs="+", choices=KINDS, default=KINDS)
     arguments = parser.parse_args()
     arguments.file.touch()
-    done = len(arguments.file.read_text().splitlines())
-    plan = list(itertools.product(range(arguments.trials), ("quiet", "neighbour"), CALLS, (1, 2)))[done:]
+    done = [json.loads(line) for line in arguments.file.read_text().splitlines()]
     with tempfile.TemporaryDirectory() as folder:
-        files = {(c, t): make_files(Path(folder), *CALLS[c], t) for c, t in {(c, t) for _, _, c, t in plan}}
-        for seed, noise, call, threads in plan:
-            with neighbour(noise == "neighbour"):
-                row = {"machine": noise, "call": call, "threads": threads} | trial(
-                    *files[call, threads], threads, seed
-                )
-            with arguments.file.open("a") as output:
-                print(json.dumps(row), file=output)
-    rows = pd.read_json(arguments.file, lines=True)
-    table = rows.groupby(["machine", "call", "threads"], sort=False).apply(summary).reset_index()
-    table = pd.concat(
-        [table, pd.DataFrame([{"machine": "all", "call": "", "threads": ""} | dict(summary(rows))])]
-    )
-    print(table.to_markdown(index=False, disable_numparse=True))
-    print(f"\n{machine.processor()[0]}. Our median wall time for three files: {rows['wall'].median():.1f} s.")
+        os.chdir(folder)
+        for seed, job, kind in itertools.product(
+            range(arguments.trials), arguments.jobs, arguments.neighbours
+        ):
+            for call, threads in CONDITIONS[job]:
+                row = {"job": job, "neighbour": kind, "call": call, "threads": threads, "seed": seed}
+                if not any(row.items() <= each.items() for each in done):
+                    done.append(row | JOBS[job][0](kind, call, threads, seed))
+                    with arguments.file.open("a") as output:
+                        print(json.dumps(done[-1]), file=output)
+    for job, rows in pd.DataFrame(done).groupby("job", sort=False):
+        table = [
+            {"neighbour": kind, "trials": len(part)} | JOBS[job][1](part, rows)
+            for kind, part in rows.groupby("neighbour", sort=False)
+        ]
+        print(f"{job}\n\n{pd.DataFrame(table).to_markdown(index=False, disable_numparse=True)}\n")
+    print(machine.processor()[0])
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--neighbour"]:
-        print(flush=True)
-        be_a_neighbour()
     main()

@@ -19,6 +19,9 @@ import onnxruntime
 import torch
 
 import harness
+from harness.measure.stats import Ratio
+from harness.tuning.arena import Contest
+from harness.tuning.confirmation import Confirmation
 from harness.tuning.referee import Referee
 
 HEADER = """\
@@ -431,14 +434,17 @@ def wrong_files(model, module, folder):
 def rewrites_forced_on():
     """A search in which every rewrite that matches seems a gain, and INT8 seems faster than FP32."""
 
-    def gain(referee, champion, challenger, cell, careful=True, always=False):
+    def contest(referee, champion, challenger, cell, always=False):
         floats = [len(each.recipe.float_layers) if each.recipe else 0 for each in (champion, challenger)]
         if challenger.ready or (champion.recipe and floats[1] > floats[0]):
-            return 0.5
+            return Contest()
         referee.parity(challenger, 2, always)  # so that a file which cannot be built or run is an error
-        return 0.0 if challenger in referee.errors else 1.1
+        return Contest() if challenger in referee.errors else Contest(1.1, 1.1)
 
-    with mock.patch.object(Referee, "gain", gain):
+    with (
+        mock.patch.object(Referee, "contest", contest),
+        mock.patch.object(Confirmation, "lead", lambda *_: Ratio(1.1, 1.1, 1.1)),
+    ):
         yield
 
 

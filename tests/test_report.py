@@ -6,13 +6,14 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from harness_models.forgecnn import ForgeCNNGap
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support import QUICK, cli, mlp, normal, snapshot
+from support import QUICK, cli, mlp, run_onnx, snapshot
 
 import harness
 from harness import InputError
@@ -34,8 +35,17 @@ STORED = Path(__file__).parent / "formats" / "1"
 def test_the_report_opens_with_the_verdict_and_ends_with_lines_that_run(digits_run, monkeypatch):
     folder, results = digits_run
     text, first = results.report.read_text(), results.recommendations[0]
-    assert text.split("\n\n")[1].startswith(f"**At batch 1 on 1 thread, ship {first.file}:")
+    _, sentence, table, plot, *_ = text.split("\n\n")
+    opening = (
+        "The machine was too busy" if results.too_busy else f"At batch 1 on 1 thread, ship {first.file}:"
+    )
+    assert sentence.startswith(f"**{opening}")
+    assert all(heading in table for heading in ("over torch-eager", "over ONNX FP32", "effect on accuracy"))
+    assert plot.endswith("(speedup.png)")
+    timed = results.timing(results.explanation.variant, results.explanation.batch, 1)
+    assert results.explanation.variant_us == timed.median_us
     assert re.findall("^## (.*)", text, re.MULTILINE) == [
+        "Findings",
         "Latency",
         "Throughput",
         "Parity and accuracy",
@@ -48,8 +58,7 @@ def test_the_report_opens_with_the_verdict_and_ends_with_lines_that_run(digits_r
     ]
     assert all((results.report.parent / file).stat().st_size for file in re.findall(r"!\[.*\]\((.*)\)", text))
     monkeypatch.chdir(folder)
-    names = {"inputs": {"x": normal(1, 1, 8, 8)}}
-    exec(text.rpartition("```python")[2].removesuffix("```\n"), names)
+    exec(text.rpartition("```python")[2].removesuffix("```\n"), names := {})
     assert names["outputs"][0].shape[-1] == 10
 
 
@@ -112,11 +121,12 @@ def test_figures_have_three_digits(value, text):
 def test_figures_lose_the_digits_that_are_noise():
     assert figures.duration(996, 2) == "1.0 ms"
     assert (
-        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=6.2, speedup_high=6.3))
+        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=6.2, speedup_high=6.3, disturbed=False))
         == "6.23× (6.20–6.30)"
     )
     assert (
-        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=5.1, speedup_high=7.4)) == "6.2× (5.1–7.4)"
+        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=5.1, speedup_high=7.4, disturbed=False))
+        == "6.2× (5.1–7.4)"
     )
     change = {"accuracy_change": -0.00333, "accuracy_change_low": -0.0123, "accuracy_change_high": 0.0056}
     assert (
@@ -126,13 +136,24 @@ def test_figures_lose_the_digits_that_are_noise():
 
 
 @pytest.mark.parametrize("variant", ["torch-eager", "torch-channels-last", "torchscript", "torch-int8"])
-def test_the_lines_that_load_a_pytorch_variant_run(digits_run, variant):
+def test_the_lines_that_load_a_pytorch_variant_run_as_printed(digits_run, variant, monkeypatch):
     folder, results = digits_run
-    files = [(variant, results.variant(variant).file, 1, 1)]
-    *_, code = loading_blocks(files, str(folder / results.export_folder), results.signature)
-    names = {"inputs": {"x": normal(2, 1, 8, 8)}, "model": ForgeCNNGap()}
-    exec(code.text, names)
-    assert names["outputs"].shape == (2, 10)
+    monkeypatch.chdir(folder)
+    files = [(variant, results.variant(variant).file, 2, torch.get_num_threads())]
+    *_, code = loading_blocks(files, results.export_folder, results.signature, results.module)
+    exec(code.text, names := {})
+    expected = run_onnx("exports/forgecnn/model.fp32.onnx", names["inputs"])[0]
+    np.testing.assert_allclose(names["outputs"], expected, atol=0.3 if "int8" in variant else 1e-4)
+
+
+def test_a_busy_machine_is_the_first_thing_that_the_report_and_the_terminal_say():
+    results = json.loads((STORED / "results.json").read_text())
+    results["timings"][-1]["disturbed"] = True
+    Path("r.json").write_text(json.dumps(results))
+    assert cli("report", "r.json").stdout.startswith("The machine was too busy to time batch")
+    (report,) = Path().rglob("report.md")
+    _, sentence, table, *_ = report.read_text().split("\n\n")
+    assert (sentence.startswith("**The machine was too busy"), "machine too busy" in table) == (True, True)
 
 
 def test_several_results_give_one_joint_report():

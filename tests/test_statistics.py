@@ -33,7 +33,22 @@ def simulate(seed, true_times, rounds=12, passes=20, process_spread=0.006, watch
 
 
 def variant(name, sqnr_db=100):
-    return VariantResult(name=name, status="ok", parity=Parity(passed=True, sqnr_db=sqnr_db))
+    precision = "fp32" if sqnr_db >= 100 else "lower"
+    parity = Parity(passed=True, sqnr_db=sqnr_db)
+    return VariantResult(name=name, status="ok", precision=precision, parity=parity)
+
+
+def slowed(passes, name, factor, waited=None):
+    """One round, in which a variant took that many times as long."""
+    return [
+        each | {name: stats.Slice(factor * each[name].median, factor * each[name].calls, 5, waited)}
+        for each in passes
+    ]
+
+
+def recommended(rounds, *variants):
+    (choice,) = verdict.recommendations(Measurement({Cell(1, 1): rounds}), variants, variants[0].name, set())
+    return choice
 
 
 @pytest.mark.parametrize(("rounds", "watched"), [(4, False), (12, False), (12, True)])
@@ -61,11 +76,50 @@ def test_the_gate_catches_five_percent_and_passes_a_copy():
 
 
 def test_a_tie_goes_to_the_variant_closer_to_the_reference():
-    variants = [variant("base", 200), variant("int8", 30), variant("fp32", 130)]
-    for int8_time, expected in ((0.995, ("fp32", ["int8"])), (0.9, ("int8", []))):
-        measured = Measurement({Cell(1, 1): simulate(1, {"base": 5, "int8": int8_time, "fp32": 1})})
-        (choice,) = verdict.recommendations(measured, variants, "base", set())
+    variants = [variant("base", 200), variant("fused", 110), variant("fp32", 130)]
+    for time, expected in ((0.995, ("fp32", ["fused"])), (0.97, ("fused", []))):
+        choice = recommended(simulate(1, {"base": 5, "fused": time, "fp32": 1}), *variants)
         assert (choice.variant, choice.too_close_to_call) == expected
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"), [(0.995, ("fp32", "int8")), (0.96, ("fp32", "int8")), (0.92, ("int8", None))]
+)
+def test_a_lossy_variant_has_to_be_surely_five_percent_faster(time, expected):
+    choice = recommended(simulate(1, {"fp32": 1, "int8": time}), variant("fp32"), variant("int8", 30))
+    assert (choice.variant, choice.small_lossy_gain) == expected
+
+
+@pytest.mark.parametrize("waited", [None, 0.9])
+@pytest.mark.parametrize(("victim", "factor"), [("eager", 257), ("ort", 40), ("ort", 1.2)])
+def test_one_bad_round_of_four_moves_neither_an_estimate_nor_a_time(victim, factor, waited):
+    for seed in range(20):
+        rounds = simulate(seed, {"eager": 155, "ort": 26}, 4)
+        rounds[1] = slowed(rounds[1], victim, factor, waited)
+        variants = variant("eager", 200), variant("ort")
+        _, timing = verdict.timings(Measurement({Cell(1, 1): rounds}), variants, "eager")
+        assert timing.speedup == pytest.approx(155 / 26, rel=0.02)
+        assert timing.speedup_high < 1.12 * timing.speedup_low
+        assert min(timing.process_us) <= timing.median_us <= max(timing.process_us)
+        assert recommended(rounds, *variants).variant == "ort"
+        assert schedule.needs_another_round(rounds, ["eager", "ort"])
+
+
+def test_wide_doubt_is_reported_and_does_not_name_the_slower_variant():
+    rounds = simulate(0, {"eager": 1, "ort": 1}, 4)
+    rounds = [
+        slowed(each, "eager", factor) for each, factor in zip(rounds, (1.02, 1.3, 1.6, 2.4), strict=True)
+    ]
+    choice = recommended(rounds, variant("eager", 200), variant("ort"))
+    assert (choice.variant, choice.too_close_to_call, choice.in_doubt) == ("ort", [], ["eager"])
+
+
+def test_a_run_that_was_never_left_alone_is_marked_and_fails_the_gate():
+    rounds = [slowed(each, "copy", 1, waited=0.5) for each in simulate(0, {"a": 1, "copy": 1}, 4)]
+    timings = verdict.timings(Measurement({Cell(1, 1): rounds}), [variant("a"), variant("copy")], "a")
+    assert [timing.disturbed for timing in timings] == [False, True]
+    (failure,) = verdict.slowdowns(timings, 2)
+    assert failure.startswith("copy could not be judged, because the machine was too busy")
 
 
 def test_variants_that_never_met_are_compared_through_the_baseline():
@@ -110,6 +164,22 @@ def test_players_take_equal_turns_in_random_order_until_time_is_up():
     assert turns.count("a") == turns.count("b") == turns.count("c") == len(passes)
     assert turns.count("d") == 6
     assert len({tuple(each) for each in passes[10:]}) == 6
+
+
+@pytest.mark.parametrize(("busy_until", "least", "most"), [(0, 0, 0), (7, 5.5, 7), (99, 10, 10.1)])
+def test_spoiled_passes_are_run_again_within_the_extra_time(busy_until, least, most):
+    clock = FakeClock()
+
+    def visit(cell, seconds, again):
+        def play(player):
+            clock.now += 0.01
+            return stats.Slice(1, np.ones(1), 1, waited=float(clock.now < busy_until and player == "b"))
+
+        return schedule.alternate("ab", play, seconds, random.Random(0), clock)
+
+    passes, extra = schedule.play_round([("small", 1), ("large", 1)] * 2, "ab", visit, 10, clock)
+    assert least <= extra <= most
+    assert [stats.speedup([each], "b", "a").disturbed for each in passes.values()] == [busy_until == 99] * 2
 
 
 def test_a_round_goes_over_the_batch_sizes_several_times_where_passes_are_short():
@@ -157,10 +227,37 @@ def test_batch_sizes_too_slow_for_the_time_are_left_out():
 def test_usable_cores_follow_the_affinity_mask_and_the_cgroup_quota(
     tmp_path, monkeypatch, membership, files, cores
 ):
-    for name, text in (files | {"own": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    lay_out(tmp_path, files | {"own": membership})
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
     assert machine.usable_cores() == cores
+
+
+def lay_out(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(str(text))
+
+
+def test_memory_that_a_cgroup_already_uses_is_not_free(tmp_path, monkeypatch):
+    stat = "anon 500\nactive_file 150\ninactive_file 50\n"
+    lay_out(tmp_path, {"own": "0::/", "memory.max": 1000, "memory.current": 700, "memory.stat": stat})
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    assert machine.available_memory() == 500
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu_atom/cpus": "0-1"},
+        {f"system/cpu/cpu{core}/cpu_capacity": each for core, each in enumerate([400, 400, 1000, 1024])},
+    ],
+)
+def test_one_thread_is_timed_on_one_kind_of_core(tmp_path, monkeypatch, files):
+    lay_out(tmp_path, files)
+    monkeypatch.setattr(machine, "DEVICES", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(4)))
+    assert (machine.allowed_cores(), machine.cores_of_one_kind()) == ([2, 3, 0, 1], [2, 3])
+    assert machine.describe_machine().kind_of_core == "performance"

@@ -5,13 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import onnx
 import psutil
 import pytest
 from support import QUICK, Net, cli, is_running, mlp, normal, snapshot, workers
 
 import harness
 from harness import telemetry
+from harness.comparison.ready import open_ready_files
 from harness.measure import machine
 from harness.measure.lanes import Cell, Contender, load_together, open_lanes
 from harness.measure.session import measure
@@ -27,7 +30,7 @@ def time_with(loaders, on_loaded=None, **options):
         Contender(VariantResult(name=n, status="ok"), loader, Target(path)) for n, loader in loaders.items()
     ]
     measured = measure(
-        contenders, {1: {"x": normal(1, 16)}}, [Cell(1, 1)], 0.2, Options(**options), on_loaded, 2
+        contenders, {1: {"x": normal(1, 16)}}, [Cell(1, 1)], 0.2, Options(**options), on_loaded
     )
     return measured, {contender.key: contender.result for contender in contenders}
 
@@ -43,8 +46,10 @@ def test_a_worker_that_crashes_hangs_or_is_killed_fails_alone():
     assert not workers()
 
 
-def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime():
+def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime(monkeypatch):
     seen = []
+    for name in ("MALLOC_TRIM_THRESHOLD_", "OMP_WAIT_POLICY", "MODEL_HOME"):
+        monkeypatch.setenv(name, "65536")
 
     def look(lanes, _):
         assert [worker.status() for worker in workers()] == [psutil.STATUS_STOPPED] * 2
@@ -55,6 +60,7 @@ def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime()
     assert "onnxruntime" in modules
     assert not modules & {"torch", "onnx", "pandas", "pydantic"}
     assert telemetry.SWITCHES.items() <= environment.items()
+    assert [name for name, value in environment.items() if value == "65536"] == ["MODEL_HOME"]
     assert cores == other_cores
     assert len(cores) == 1
 
@@ -93,6 +99,53 @@ def test_the_gate_fails_a_far_slower_file_and_still_writes_the_report(tmp_path):
     assert {row["cores"] for row in results["serving"]} == {machine.usable_cores()}
     assert 0 < results["variants"][0]["model_memory_bytes"] < results["variants"][0]["peak_memory_bytes"]
     assert len(results["timings"][0]["process_us"]) >= 4
+
+
+def test_ready_files_run_as_they_are():
+    model = mlp().model()
+    onnx.save(model, "old.onnx")
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w0", onnx.TensorProto.FLOAT, [32, 16]))
+    model.ir_version = 11
+    onnx.save(model, "listed.onnx")
+    model.opset_import[0].version = onnx.defs.onnx_opset_version() + 1
+    onnx.save(model, "newer.onnx")
+    files = ["old.onnx", "listed.onnx", "newer.onnx"]
+    with open_ready_files(files, Options()) as (_, contenders):
+        assert [each.target.path for each in contenders] == [Path(file).resolve() for file in files]
+        assert [each.result.status for each in contenders] == ["ok", "ok", "failed"]
+
+
+@pytest.mark.skipif(machine.usable_cores() < 2, reason="needs two cores")
+def test_a_thread_that_never_gets_its_turn_is_seen():
+    code = """
+import hashlib, os, threading, time
+from harness.measure import facilities
+
+def work():
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 10**9)
+
+mine, other = sorted(os.sched_getaffinity(0))[:2]
+facilities.pin([mine, other])
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+os.sched_setaffinity(threading.enumerate()[-1].native_id, [other])
+shares = []
+for _ in range(21):
+    lost_share, end = facilities.watch_cpu(), time.perf_counter() + 0.002
+    while time.perf_counter() < end:
+        pass
+    shares.append(lost_share())
+print(sorted(shares)[10])
+"""
+    core = sorted(machine.allowed_cores())[1]
+    hog = f"import os\nos.sched_setaffinity(0, [{core}])\nprint(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", hog], stdout=subprocess.PIPE) as neighbour:
+        try:
+            neighbour.stdout.readline()
+            assert float(subprocess.check_output([sys.executable, "-c", code])) > 0.5
+        finally:
+            neighbour.kill()
 
 
 def test_a_missing_operator_fails_one_file_and_small_memory_groups_the_rest():

@@ -1,6 +1,7 @@
 """Whole searches. Which file is fastest depends on the machine, so these assert what always holds."""
 
 import logging
+import math
 from pathlib import Path
 
 import numpy as np
@@ -44,10 +45,11 @@ def test_a_tuned_file_keeps_every_promise_and_shows_in_compare():
             np.testing.assert_allclose(
                 run_onnx(file, rows[:count])[0], run_onnx(path, rows[:count])[0], atol=0.5
             )
-    page, names = Path("reports/net/tune.md").read_text(), {"inputs": {"x": rows}}
-    assert "**At batch 2 on 1 thread, ship model.tuned-b2-t1.onnx:" in page
+        assert math.prod(step.gain or 1 for step in tuned.steps) == pytest.approx(tuned.speedup)
+    page, names = Path("reports/net/tune.md").read_text(), {}
+    assert "| model.tuned-b2-t1.onnx " in page
     exec(page.rpartition("```python")[2].removesuffix("```\n"), names)
-    assert names["outputs"][0].shape == (200, 5)
+    assert names["outputs"][0].shape == (2, 5)
     results = harness.compare(path, batch="1,64", variants="ort-tuned", **QUICK)
     assert [timing.batch for timing in results.timings if timing.variant == "ort-tuned"] == [64]
     assert results.variant("ort-tuned").status == "ok"

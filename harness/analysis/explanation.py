@@ -50,9 +50,14 @@ def explain_briefly(exported: Exported, results: Results) -> Explanation | None:
         return None
     cell = Cell(max(t.batch for t in results.timings), min(t.threads for t in results.timings))
     try:
-        return explain_speed(exported, contender, cell)
+        explanation = explain_speed(exported, contender, cell)
     except VariantError as error:
         results.notes.append(f"The layers could not be profiled: {error}")
         return None
     finally:
         exported.job.rest()
+    timed = {t.variant: t.median_us for t in results.timings if (t.batch, t.threads) == cell}
+    explanation.rescale(
+        timed.get(ORT_FP32, explanation.fp32_us), timed.get(explanation.variant, explanation.variant_us)
+    )
+    return explanation

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,13 +15,16 @@ from harness.budget import Budget
 from harness.graph import costs
 from harness.graph.executed import FLOAT_KERNELS, INTEGER_KERNELS, all_nodes, open_with_graph
 from harness.graph.names import layer_of
-from harness.measure import bench
+from harness.measure import bench, facilities
+from harness.measure.stats import DISTURBED_PAST
 from harness.runtimes import Target, ort
 from harness.scratch import brief_folder
 from harness.sources.onnx_file import read_graph
 
 PROFILE_SECONDS = 0.05
 RUNS = Budget(PROFILE_SECONDS, 5, 200)
+MOST_RUNS_FACTOR = 3
+NEAR_THE_QUICKEST = 1.2
 FUSED_NODES = 3  # how far after a layer the value may lie that its kernel is named after
 LEAST_OWN_SHARE = 0.1
 DATA_INPUT_TYPES: dict[int, str] = {onnx.TensorProto.INT8: "int8", onnx.TensorProto.UINT8: "uint8"}
@@ -82,9 +86,15 @@ class _Layers:
         return layer_of(known.name)
 
 
+def _quickest(times: Any) -> float:
+    """The mean of those near the quickest. The rest were cold, or lost the CPU to another program."""
+    times = np.asarray(times)
+    return float(times[times <= NEAR_THE_QUICKEST * (np.percentile(times, 10, method="lower") + 1)].mean())
+
+
 def call_seconds(model: Path | bytes, feed: Arrays, threads: int) -> float:
     call = ort.load(Target(model), threads).bind(feed)  # type: ignore[arg-type]
-    return float(np.median(bench.time_calls(call, max(PROFILE_SECONDS, 3 * bench.settle(call))))) / 1e9
+    return _quickest(bench.time_calls(call, max(PROFILE_SECONDS, 3 * bench.settle(call)))) / 1e9
 
 
 def one_node_model(node: onnx.NodeProto, feed: Arrays, weights: Arrays) -> bytes:
@@ -100,26 +110,29 @@ def one_node_model(node: onnx.NodeProto, feed: Arrays, weights: Arrays) -> bytes
 
 
 def _events(
-    path: Path, feed: Arrays, threads: int, runs: int
-) -> tuple[onnx.GraphProto, dict[str, list[dict]]]:
+    path: Path, feed: Arrays, threads: int, wanted: int
+) -> tuple[onnx.GraphProto, dict[str, list[dict]], int]:
+    """The last is the number of runs, which grows where some are disturbed."""
     with brief_folder() as folder:
         options = ort.session_options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session, graph = open_with_graph(path, options)
-        for _ in range(runs):
+        runs = clean = 0
+        while runs < wanted or (2 * clean < wanted and runs < MOST_RUNS_FACTOR * wanted):
+            lost_share = facilities.watch_cpu()
             session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
+            runs, clean = runs + 1, clean + ((lost_share() or 0) <= DISTURBED_PAST)
         events: dict[str, list[dict]] = defaultdict(list)
         for event in json.loads(Path(session.end_profiling()).read_bytes(), strict=False):
             if event["cat"] == "Node":
                 events[event["name"].removesuffix("_kernel_time")].append(event)
-    return graph, events
+    return graph, events, runs
 
 
 def _node_cost(node: onnx.NodeProto, events: list[dict], tensors: dict[str, onnx.TensorProto]) -> NodeCost:
-    times = sorted(event["dur"] for event in events)
     shapes = [shape for output in events[0]["args"].get("output_type_shape", []) for shape in output.values()]
-    # The profiler counts whole microseconds, so a mean sees finer than a median. The slowest runs are cold.
-    cost = NodeCost("", node.op_type, node.domain, 0.5 + float(np.mean(times[: 3 * len(times) // 4 or 1])), 0)
+    # The profiler rounds down to whole microseconds.
+    cost = NodeCost("", node.op_type, node.domain, 0.5 + _quickest([event["dur"] for event in events]), 0)
     cost.values = math.prod(shapes[0]) if shapes else 0
     place = costs.WEIGHT_INPUT.get(node.op_type, len(node.input))
     if place < len(node.input) and (weight := tensors.get(node.input[place])):
@@ -136,8 +149,7 @@ def profile_file(path: Path, fp32: Path, feed: Arrays, threads: int) -> Profile:
     seconds = call_seconds(path, feed, threads)
     nothing = {"x": np.zeros(1, np.float32)}
     idle = one_node_model(onnx.helper.make_node("Identity", ["x"], ["y"]), nothing, {})
-    runs = RUNS.count(seconds)
-    graph, events = _events(path, feed, threads, runs)
+    graph, events, runs = _events(path, feed, threads, RUNS.count(seconds))
     layers, tensors = _Layers(read_graph(fp32).graph), {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
     layer_behind: dict[str, str] = {}

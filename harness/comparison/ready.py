@@ -60,7 +60,7 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
     with open_job(
         files[0], options, Results, exports=False, default_name=folder_name("-vs-".join(paths))
     ) as job:
-        contenders = [_contender(job, name, path, index) for index, (name, path) in enumerate(paths.items())]
+        contenders = [_contender(job, name, path) for name, path in paths.items()]
         job.read_data()
         job.rest()
         for contender in contenders if not job.has_data else ():
@@ -74,11 +74,10 @@ def open_ready_files(files: Sequence[Any], options: Options) -> Iterator[tuple[J
         yield job, contenders
 
 
-def _contender(job: Job, name: str, path: Path, index: int) -> Contender:
+def _contender(job: Job, name: str, path: Path) -> Contender:
     place = onnx_place(path)
     facts = job.worker.call("harness.sources.onnx_file:read_facts", place)
-    runnable = job.worker.call("harness.sources.onnx_versions:runnable", place, job.scratch / f"{index}.onnx")
     result = VariantResult(
         name=name, status="ok", precision=facts.precision, file=str(path), size_bytes=facts.weight_bytes
     )
-    return Contender(result, ORT_LOADER, Target(runnable), facts.weight_bytes)
+    return Contender(result, ORT_LOADER, Target(place), facts.weight_bytes)

@@ -1,5 +1,6 @@
 """Times checked variants and gathers the results."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -17,10 +18,11 @@ from harness.measure.serving import measure_serving
 from harness.measure.session import Measurement, measure
 from harness.options import PYTHON_ONLY, Options, as_text, flag
 from harness.parity.check import Checker
-from harness.records.results import Results, Serving
+from harness.records.results import Results, Serving, TimedModule
 from harness.records.variants import VariantResult
 from harness.runtimes.base import FP32_FILE
 from harness.runtimes.registry import ORT_LOADER
+from harness.worker.environment import settings_left_out
 
 BATCHES = (1, 8, 32, 128)
 SECONDS = 40.0
@@ -89,6 +91,8 @@ def run_comparison(
         notes.append(
             f"To fit in memory, the variants ran in {measurement.groups} groups, each beside the baseline."
         )
+    if ignored := settings_left_out():
+        notes.append(f"The variants ran without this environment's {', '.join(ignored)}.")
     timings = verdict.timings(measurement, variants, baseline.key)
     onnx_keys = {contender.key for contender in contenders if contender.loader == ORT_LOADER}
     results = Results(
@@ -102,6 +106,7 @@ def run_comparison(
         command=_command(job, labels),
         export_folder=str(exported.manifest.folder) if exported else None,
         source_hash=job.facts.fingerprint,
+        module=_timed_module(job),
         signature=job.signature,
         data=job.splits.summary,
         inspection=exported.manifest.inspection if exported else None,
@@ -116,6 +121,19 @@ def run_comparison(
     if options.max_slowdown is not None:
         results.failures += verdict.slowdowns(timings, options.max_slowdown)
     return results
+
+
+def _timed_module(job: Job) -> TimedModule | None:
+    if (source := job.model.module) is None:
+        return None
+    options: dict[str, Any] = {"seed": source.seed}
+    if source.weights:
+        options |= {"weights": os.path.relpath(source.weights), "weights_key": source.weights_key}
+    return TimedModule(
+        model=None if job.model.live else job.model.label,
+        options={name: value for name, value in options.items() if value},
+        takes_keywords=bool(job.facts.inputs) and source.form != "program",
+    )
 
 
 def _serving(job: Job, contenders: list[Contender], feeds: Any, seconds: float) -> list[Serving]:

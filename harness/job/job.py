@@ -36,7 +36,8 @@ from harness.scratch import scratch_folder
 from harness.sources import processors
 from harness.sources.facts import Facts, InputSpec, Model
 from harness.sources.resolve import HUB_PREFIX, resolve
-from harness.worker.process import KEEP_FREED_MEMORY, Worker
+from harness.worker.environment import KEEP_FREED_MEMORY
+from harness.worker.process import Worker
 
 EAGER_LOADER = "harness.runtimes.torch_eager:load_for_probing"
 SAMPLE_OUTPUTS = 32

@@ -5,7 +5,6 @@ import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from time import perf_counter, perf_counter_ns
 from typing import Any
 
@@ -32,7 +31,6 @@ class WarmUp:
 class _Held:
     runner: Runner
     calls: dict[int, Callable[[], Any]] = field(default_factory=dict)
-    schedule_files: list[Path] = field(default_factory=list)
 
 
 _held: list[_Held] = []
@@ -103,7 +101,6 @@ def warm_up(batch: int, feed: Arrays) -> WarmUp:
         call()
         first_call = perf_counter() - start
         steady_call = settle(call)
-    held.schedule_files = facilities.schedule_files()
     return WarmUp(first_call, steady_call, facilities.memory("VmHWM"))
 
 
@@ -112,12 +109,11 @@ def time_slice(batch: int, lead_in: float | None, seconds: float) -> tuple[bytes
     held = _held[0]
     call = held.calls[batch]
     with held.runner.context():
-        before, start = facilities.nanoseconds_waited(held.schedule_files), perf_counter_ns()
+        lost_share = facilities.watch_cpu()
         if lead_in is not None:  # refills the caches and wakes the threads, untimed
             time_calls(call, lead_in)
         times = time_calls(call, seconds)
-        elapsed, after = perf_counter_ns() - start, facilities.nanoseconds_waited(held.schedule_files)
-    waited = None if before is None or after is None else (after - before) / elapsed
+        waited = lost_share()
     return np.maximum(times - _clock_cost(), 1).astype(np.float32).tobytes(), waited
 
 

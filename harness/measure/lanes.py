@@ -1,9 +1,11 @@
 """A lane is the parent's handle on one variant in one worker. A failure closes that lane alone."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ from harness.errors import HarnessError, Unavailable
 from harness.measure import machine, schedule, stats
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
-from harness.worker.process import KEEP_FREED_MEMORY, Worker
+from harness.worker.environment import KEEP_FREED_MEMORY
+from harness.worker.process import Worker
 
 CALLS_KEPT_PER_SLICE = 256
 HUNG_PAST_SECONDS, HUNG_PAST_FACTOR = 30.0, 200
@@ -133,6 +136,30 @@ def load_together(lanes: Iterable[Lane], threads: int) -> None:
         lane.submit_load(threads)
     for lane in lanes:
         lane.loaded()
+
+
+def visitor(
+    lanes: Sequence[Lane], call_seconds: Mapping[Cell, Mapping[str, float]], order: random.Random
+) -> Callable[[Cell, float, bool], stats.Round]:
+    """For `schedule.play_round`. `call_seconds` has the rough time of each lane that is warmed up."""
+    cores = machine.cores_of_one_kind()
+
+    def visit(cell: Cell, seconds: float, again: bool) -> stats.Round:
+        if again and cell.threads == 1:  # another core may be free
+            core = order.choice(cores)
+            for lane in lanes:
+                lane.pin([core])
+        calls = call_seconds[cell]
+        players = {lane.key: lane for lane in lanes if lane.key in calls and lane.open}
+        return schedule.alternate(
+            list(players),
+            lambda key: players[key].time_slice(cell.batch, calls[key]),
+            seconds,
+            order,
+            perf_counter,
+        )
+
+    return visit
 
 
 def in_groups(contenders: Sequence[Contender], max_memory_gib: float | None) -> list[list[Contender]]:

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -30,6 +30,8 @@ LIBRARIES = (
 )  # fmt: skip
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+DEVICES, CPU_TABLE = Path("/sys/devices"), Path("/proc/cpuinfo")
+OF_ONE_KIND = 0.9  # favoured cores have a few percent more capacity than their like
 
 
 def _words(path: Path) -> list[str]:
@@ -50,16 +52,44 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
                 yield CGROUP_ROOT / controllers / folder
 
 
+def _listed_cores(path: Path) -> list[int]:
+    """From a list such as 0-3,8."""
+    spans = [part.split("-") for word in _words(path) for part in word.split(",")]
+    return [core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)]
+
+
+def _efficiency_cores(cores: Collection[int]) -> set[int]:
+    """Intel lists them. Elsewhere the scheduler knows each core's capacity."""
+    capacities = {core: int(*_words(DEVICES / f"system/cpu/cpu{core}/cpu_capacity")) for core in cores}
+    weaker = {core for core in cores if capacities[core] < OF_ONE_KIND * max(capacities.values())}
+    return set(_listed_cores(DEVICES / "cpu_atom/cpus")).intersection(cores) or weaker
+
+
 def allowed_cores() -> list[int]:
-    """The affinity mask, with distinct physical cores before their hyperthreads."""
+    """The affinity mask: performance cores, then efficiency cores, then second hyperthreads."""
     if not hasattr(os, "sched_getaffinity"):
         return list(range(os.cpu_count() or 1))
+    cores = os.sched_getaffinity(0)
+    slower = _efficiency_cores(cores)
 
     def is_second_thread(core: int) -> bool:
-        siblings = _words(Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
-        return bool(siblings) and siblings[0].replace("-", ",").split(",")[0] != str(core)
+        siblings = _listed_cores(DEVICES / f"system/cpu/cpu{core}/topology/thread_siblings_list")
+        return any(sibling in cores and sibling < core for sibling in siblings)
 
-    return sorted(os.sched_getaffinity(0), key=lambda core: (is_second_thread(core), core))
+    return sorted(cores, key=lambda core: (is_second_thread(core), core in slower, core))
+
+
+def cores_of_one_kind() -> list[int]:
+    """Those that one thread is timed on."""
+    cores = allowed_cores()
+    slower = _efficiency_cores(cores)
+    return [core for core in cores if core not in slower] or cores
+
+
+def _kind_of_core() -> str | None:
+    cores = allowed_cores()
+    slower = _efficiency_cores(cores)
+    return None if not slower else "efficiency" if len(slower) == len(cores) else "performance"
 
 
 def usable_cores() -> int:
@@ -73,12 +103,23 @@ def usable_cores() -> int:
     return count
 
 
+def _memory_in_use(cgroup: Path) -> int:
+    """Cached files do not count, since they make way."""
+    used = _words(cgroup / "memory.current") or _words(cgroup / "memory.usage_in_bytes")
+    words = _words(cgroup / "memory.stat")
+    counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    cached = sum(
+        counts.get(f"total_{kind}", counts.get(kind, 0)) for kind in ("active_file", "inactive_file")
+    )
+    return max(int(*used) - cached, 0)
+
+
 def available_memory() -> int:
     available = int(psutil.virtual_memory().available)
     for folder in _cgroup_folders("memory"):
         for limit in _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes"):
             if limit.isdigit():
-                available = min(available, int(limit))
+                available = min(available, max(int(limit) - _memory_in_use(folder), 0))
     return available
 
 
@@ -95,15 +136,14 @@ def versions() -> dict[str, str]:
 def processor() -> tuple[str, frozenset[str]]:
     """The CPU's name and flags."""
     # py-cpuinfo takes a second to read what Linux gives at once.
-    if (table := Path("/proc/cpuinfo")).exists():
-        lines = [line.partition(":") for line in table.read_text().split("\n\n")[0].splitlines()]
-        facts = {key.strip(): value.strip() for key, _, value in lines}
-        # Cloud hosts give several generations one name.
-        name = f"{facts.get('model name')} (family {facts.get('cpu family')}, model {facts.get('model')})"
-        return name, frozenset(facts.get("flags", "").split())
+    first = CPU_TABLE.read_text().split("\n\n")[0] if CPU_TABLE.exists() else ""
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in first.splitlines())}
+    if "cpu family" in facts:  # x86, where cloud hosts give several generations one name
+        name = f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+        return name, frozenset(facts["flags"].split())
     info = cpuinfo.get_cpu_info()
     flags = [flag.replace("avx512vnni", "avx512_vnni") for flag in info.get("flags", [])]
-    return info.get("brand_raw", platform.machine()), frozenset(flags)
+    return info.get("brand_raw") or platform.machine(), frozenset(flags)
 
 
 def describe_machine() -> Machine:
@@ -112,6 +152,7 @@ def describe_machine() -> Machine:
         cpu=name,
         instruction_sets=[flag for flag in INSTRUCTION_SETS if flag in flags],
         usable_cores=usable_cores(),
+        kind_of_core=_kind_of_core(),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.machine()}",
         versions=versions(),

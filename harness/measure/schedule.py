@@ -5,6 +5,8 @@ import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
+from harness.measure import stats
+
 Key = TypeVar("Key", bound=Hashable)
 Sample = TypeVar("Sample")
 
@@ -15,6 +17,9 @@ FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
 PASSES_PER_ROUND = 3
 MOST_VISITS = 4
 START_UP_SHARE, START_UP_SECONDS = 0.33, 5.0
+CLEAN_SHARE = 0.7  # of a round's planned passes. Spoiled ones are run again until it has that many
+SHORT_RUN_FACTOR, SHORT_RUN_EXTRA_SECONDS = 10, 20.0
+WIDEST_INTERVAL = 0.08  # on either side
 
 
 def lead_in(call_seconds: float) -> float | None:
@@ -31,6 +36,11 @@ def count_rounds(seconds: float, start_up: float, pass_seconds: float) -> int:
     affordable = max(START_UP_SHARE * seconds, min(START_UP_SECONDS, 3 * seconds)) / max(start_up, 1e-3)
     useful = seconds / (PASSES_PER_ROUND * max(pass_seconds, 1e-6))
     return max(FEWEST_ROUNDS, min(MOST_ROUNDS, math.floor(min(affordable, useful))))
+
+
+def extra_seconds(seconds: float) -> float:
+    """The most that a run may add for what was spoiled. A short one needs enough to outlast a disturbance."""
+    return max(seconds, min(SHORT_RUN_FACTOR * seconds, SHORT_RUN_EXTRA_SECONDS))
 
 
 def share_time(seconds: float, doubts: Mapping[Key, float]) -> dict[Key, float]:
@@ -56,6 +66,46 @@ def visits(
         for key in order.sample(list(shares), len(shares))
         if turn < parts[key]
     ]
+
+
+def _clean_passes(passes: stats.Round, players: Sequence[str]) -> int:
+    """Of the player that has the fewest with the first. One that has failed is owed none."""
+    left = [player for player in players if passes and player in passes[-1]]
+    return min((len(stats.clean_pairs(passes, left[0], player)) for player in left), default=len(passes))
+
+
+def play_round(
+    planned: Sequence[tuple[Key, float]],
+    players: Sequence[str],
+    visit: Callable[[Key, float, bool], stats.Round],
+    extra: float,
+    clock: Callable[[], float],
+) -> tuple[dict[Key, stats.Round], float]:
+    """The planned visits, and then more where passes were spoiled. Also returns the extra seconds taken.
+
+    `visit` takes a cell, its seconds, and whether it is a second try.
+    """
+    passes: dict[Key, stats.Round] = {cell: [] for cell, _ in planned}
+    for cell, seconds in planned:
+        passes[cell] += visit(cell, seconds, False)
+    wanted, start = {cell: round(CLEAN_SHARE * len(each)) for cell, each in passes.items()}, clock()
+    lengths, turn = dict(planned), 0
+    while clock() - start < extra:
+        if not (owed := [cell for cell in passes if _clean_passes(passes[cell], players) < wanted[cell]]):
+            break
+        cell, turn = owed[turn % len(owed)], turn + 1
+        more = visit(cell, min(lengths[cell] / 2, extra - (clock() - start)), True)
+        passes[cell] += more
+        wanted[cell] *= bool(more)
+    return passes, clock() - start if turn else 0
+
+
+def needs_another_round(rounds: Sequence[stats.Round], players: Sequence[str]) -> bool:
+    ratios = filter(None, (stats.speedup(rounds, player, players[0]) for player in players[1:]))
+    return any(
+        ratio.disturbed or len(ratio.per_round) < FEWEST_ROUNDS or ratio.half_width > WIDEST_INTERVAL
+        for ratio in ratios
+    )
 
 
 def alternate(

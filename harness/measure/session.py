@@ -1,7 +1,9 @@
 """A whole timing run: rounds of fresh workers, each round timing every batch size and thread count."""
 
+import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -9,16 +11,19 @@ from harness import progress
 from harness.arrays import Arrays
 from harness.measure import machine, schedule, stats
 from harness.measure.bench import WarmUp
-from harness.measure.lanes import Cell, Contender, Lane, in_groups, load_together, open_lanes
+from harness.measure.lanes import Cell, Contender, Lane, in_groups, load_together, open_lanes, visitor
 from harness.options import Options
 
 LoadedHook = Callable[[list[Lane], int], None]
+# From here up, an interpreter's luck is lost in a call. That of the weights' memory is drawn anew by a load.
+LONG_CALL_SECONDS = 0.002
 
 
 @dataclass
 class Measurement:
     rounds: dict[Cell, list[stats.Round]]
     seconds: float = 0  # spent on slices
+    extra_seconds: float = 0  # spent on what was run again, with its starting and loading
     groups: int = 1
     notes: set[str] = field(default_factory=set)
 
@@ -30,10 +35,11 @@ def measure(
     seconds: float,
     options: Options,
     on_loaded: LoadedHook | None = None,
-    rounds: int | None = None,
 ) -> Measurement:
     """Time the contenders, paired against the first. `on_loaded` sees each first loaded copy."""
-    return _Session(contenders, feeds, cells, options, on_loaded).run(seconds, rounds)
+    session = _Session(contenders, feeds, cells, options, on_loaded)
+    with session.workers:
+        return session.run(seconds)
 
 
 class _Session:
@@ -48,68 +54,94 @@ class _Session:
         self.contenders = [c for c in contenders if any(c.enters(cell) for cell in cells)]
         self.feeds, self.cells, self.options, self.on_loaded = feeds, sorted(cells), options, on_loaded
         self.order = random.Random(options.seed)
-        self.cores = machine.allowed_cores()
-        self.measurement = Measurement({cell: [] for cell in cells})
+        self.cores, self.alike_cores = machine.allowed_cores(), machine.cores_of_one_kind()
+        self.groups = in_groups(self.contenders, options.max_memory)
+        self.measurement = Measurement({cell: [] for cell in cells}, groups=len(self.groups))
+        self.workers, self.lanes = ExitStack(), list[Lane]()
         self.round = 0
-        self.pass_seconds = 0.0
-        self.hook_seconds = 0.0
+        self.pass_seconds = self.hook_seconds = self.extra_allowed = 0.0
+        self.quickest_call = math.inf
 
-    def run(self, seconds: float, rounds: int | None) -> Measurement:
-        groups = in_groups(self.contenders, self.options.max_memory)
-        self.measurement.groups = len(groups)
-        planned = rounds or schedule.MOST_ROUNDS // 2  # until the first round shows what starting costs
-        while self.round < planned and any(c.result.runs for c in self.contenders):
-            progress.tick(
-                f"Timing: {self.measurement.seconds:.0f} of {seconds:.0f} s, round {self.round + 1}"
+    def run(self, seconds: float) -> Measurement:
+        measurement, self.extra_allowed = self.measurement, schedule.extra_seconds(seconds)
+        planned = schedule.MOST_ROUNDS // 2  # until the first round shows what starting costs
+        start_up = 0.0
+        while self.round < planned and self._players():
+            done = measurement.seconds - measurement.extra_seconds
+            progress.tick(f"Timing: {done:.0f} of {seconds:.0f} s, round {self.round + 1}")
+            start_up = self._run_round(
+                schedule.share_time((seconds - done) / (planned - self.round), self._doubts())
             )
-            start, timed_before = perf_counter(), self.measurement.seconds
-            shares = schedule.share_time((seconds - timed_before) / (planned - self.round), self._doubts())
-            for past in self.measurement.rounds.values():
-                past.append([])
-            for group in groups:
-                self._run_group(group, {cell: share / len(groups) for cell, share in shares.items()})
-            if self.round == 0 and rounds is None:
-                start_up = perf_counter() - start - self.measurement.seconds - self.hook_seconds
+            if self.round == 1:
                 planned = schedule.count_rounds(seconds, start_up, self.pass_seconds)
-            self.round += 1
-        return self.measurement
+        share = seconds / planned / len(self.cells)
+        while (owed := self._owed()) and start_up + share * len(owed) <= self._extra_left:
+            progress.tick(f"Timing: round {self.round + 1}, in place of a spoiled one")
+            start, before = perf_counter(), measurement.extra_seconds
+            self._run_round(dict.fromkeys(owed, share))
+            measurement.extra_seconds = before + perf_counter() - start
+        return measurement
+
+    @property
+    def _extra_left(self) -> float:
+        return self.extra_allowed - self.measurement.extra_seconds
+
+    def _players(self) -> list[str]:
+        return [contender.key for contender in self.contenders if contender.result.runs]
+
+    def _owed(self) -> list[Cell]:
+        rounds, players = self.measurement.rounds, self._players()
+        return [cell for cell in self.cells if schedule.needs_another_round(rounds[cell], players)]
+
+    def _run_round(self, shares: dict[Cell, float]) -> float:
+        """Returns the seconds that it took to start."""
+        start, timed = perf_counter(), self.measurement.seconds + self.hook_seconds
+        for cell in shares:
+            self.measurement.rounds[cell].append([])
+        for group in self.groups:
+            self._run_group(group, {cell: share / len(self.groups) for cell, share in shares.items()})
+        self.round += 1
+        return perf_counter() - start - (self.measurement.seconds + self.hook_seconds - timed)
 
     def _doubts(self) -> dict[Cell, float]:
         if self.round < 2 or len(self.cells) == 1:
             return dict.fromkeys(self.cells, 1.0)
-        keys = [c.key for c in self.contenders if c.result.runs]
         return {
-            cell: stats.doubt(past, keys, self.options.max_slowdown)
+            cell: stats.doubt(past, self._players(), self.options.max_slowdown)
             for cell, past in self.measurement.rounds.items()
         }
 
+    def _start(self, running: list[Contender]) -> list[Lane]:
+        """Fresh processes, unless calls are so long that loading afresh does as well."""
+        # A compiler would count the new shapes against its limit, and then give up without a word.
+        can_stay = len(self.groups) == 1 and not any(lane.compiles for lane in self.lanes)
+        if not (self.lanes and can_stay and self.quickest_call >= LONG_CALL_SECONDS):
+            self.workers.close()
+            seed = self.order.randrange(2**32)
+            started = self.order.sample(running, len(running))
+            self.lanes = self.workers.enter_context(open_lanes(started, self.options.timeout, seed))
+        # In a new order each round: the order decides who gets which memory pages.
+        return self.order.sample(self.lanes, len(self.lanes))
+
     def _run_group(self, group: list[Contender], shares: dict[Cell, float]) -> None:
-        running = [contender for contender in group if contender.result.runs]
-        # Started in a new order each round: the order decides who gets which memory pages.
-        started = self.order.sample(running, len(running))
-        with open_lanes(started, self.options.timeout, self.order.randrange(2**32)) as lanes:
-            for threads in sorted({cell.threads for cell in self.cells}):
-                cells = [cell for cell in self.cells if cell.threads == threads]
-                entered = [lane for lane in lanes if any(lane.contender.enters(cell) for cell in cells)]
-                call_seconds = self._get_ready(entered, cells)
-                costs = {cell: sum(map(schedule.slice_cost, call_seconds[cell].values())) for cell in cells}
-                self.pass_seconds += sum(costs.values())
-                for cell, seconds in schedule.visits(
-                    {cell: shares[cell] for cell in cells}, costs, self.order
-                ):
-                    self._time_cell(cell, entered, call_seconds[cell], seconds)
-                if self.round == 0 and self.on_loaded:
-                    start = perf_counter()
-                    self.on_loaded(sorted(entered, key=lambda lane: running.index(lane.contender)), threads)
-                    self.hook_seconds += perf_counter() - start
-                for lane in entered:  # so that the next loads, which are not timed, can use every core
-                    lane.pin(self.cores)
+        lanes = self._start([contender for contender in group if contender.result.runs])
+        for threads in sorted({cell.threads for cell in shares}):
+            own = {cell: share for cell, share in shares.items() if cell.threads == threads}
+            entered = [lane for lane in lanes if any(map(lane.contender.enters, own))]
+            self._time_cells(entered, own)
+            if self.round == 0 and self.on_loaded:
+                start = perf_counter()
+                self.on_loaded(sorted(entered, key=lambda lane: group.index(lane.contender)), threads)
+                self.hook_seconds += perf_counter() - start
+            for lane in entered:  # so that the next loads, which are not timed, can use every core
+                lane.pin(self.cores)
 
     def _get_ready(self, lanes: list[Lane], cells: list[Cell]) -> dict[Cell, dict[str, float]]:
         """Load, pin and warm up. Returns the rough seconds of a call."""
         threads = cells[0].threads
-        first_core = self.round % len(self.cores) if threads == 1 else 0
-        cores = self.cores[first_core : first_core + threads]
+        cores = (
+            self.cores[:threads] if threads > 1 else [self.alike_cores[self.round % len(self.alike_cores)]]
+        )
         call_seconds: dict[Cell, dict[str, float]] = {cell: {} for cell in cells}
         first_loads = [lane for lane in lanes if lane.contender.result.load_ms is None]
         load_together((lane for lane in lanes if lane not in first_loads), threads)
@@ -127,6 +159,7 @@ class _Session:
                 if warm_up := lane.call("warm_up", cell.batch, self.feeds[cell.batch], timeout=patience):
                     warm_ups.append(warm_up)
                     call_seconds[cell][lane.key] = warm_up.steady_call
+                    self.quickest_call = min(self.quickest_call, warm_up.steady_call)
             if loaded is not None and warm_ups:
                 self._record_start_up(lane, loaded, warm_ups)
         return call_seconds
@@ -143,19 +176,20 @@ class _Session:
         else:
             result.model_memory_bytes = result.peak_memory_bytes - lane.runtime_bytes
 
-    def _time_cell(
-        self, cell: Cell, lanes: list[Lane], call_seconds: dict[str, float], seconds: float
-    ) -> None:
-        players = {lane.key: lane for lane in lanes if lane.key in call_seconds}
-
-        def play(key: str) -> stats.Slice | None:
-            taken = players[key].time_slice(cell.batch, call_seconds[key])
-            if taken and taken.waited is None:
-                self.measurement.notes.add("This system does not tell when another program took the CPU.")
-            return taken
-
-        start = perf_counter()
-        self.measurement.rounds[cell][-1] += schedule.alternate(
-            list(players), play, seconds, self.order, perf_counter
+    def _time_cells(self, lanes: list[Lane], shares: dict[Cell, float]) -> None:
+        """All are of one thread count."""
+        call_seconds, measurement = self._get_ready(lanes, list(shares)), self.measurement
+        costs = {cell: sum(map(schedule.slice_cost, call_seconds[cell].values())) for cell in shares}
+        self.pass_seconds += sum(costs.values())
+        visit = visitor(lanes, call_seconds, self.order)
+        start, planned = perf_counter(), schedule.visits(shares, costs, self.order)
+        # Half of what is left, so that a later round can outlast a disturbance too.
+        played, extra = schedule.play_round(
+            planned, self._players(), visit, self._extra_left / 2, perf_counter
         )
-        self.measurement.seconds += perf_counter() - start
+        measurement.seconds += perf_counter() - start
+        measurement.extra_seconds += extra
+        for cell, passes in played.items():
+            measurement.rounds[cell][-1] += passes
+            if any(each.waited is None for one in passes[:1] for each in one.values()):
+                measurement.notes.add("This system does not tell when another program took the CPU.")

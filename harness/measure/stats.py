@@ -9,7 +9,10 @@ import numpy as np
 from harness.arrays import Array
 
 DISTURBED_PAST = 0.05  # of a slice, spent waiting for a CPU
-FEWEST_CLEAN_ROUNDS = 4
+ENOUGH_CLEAN_PAIRS = 8  # in a round; or else over a quarter of its pairs
+FEWEST_CLEAN_ROUNDS = 3
+# A round is bad if it lies this far from the median of the rounds, both in their own spread and at all.
+BAD_PAST_DEVIATIONS, BAD_PAST = 7, 0.08
 TRIMMED, TRIM_FROM_ROUNDS = 0.1, 10
 CALLS_PAST_PERCENTILE = 10
 UNKNOWN_WITHIN = 100.0  # the factor that stands for an interval which one process cannot give
@@ -36,7 +39,8 @@ class Ratio:
     value: float
     low: float
     high: float
-    per_round: tuple[float, ...] = ()
+    per_round: tuple[float, ...] = ()  # of the rounds that count
+    disturbed: bool = False  # too few do, so this is rough, and its ends are not a 95% interval
 
     @property
     def half_width(self) -> float:
@@ -49,20 +53,31 @@ def _middle_mean(values: Sequence[float]) -> float:
     return float(np.mean(sorted(values)[cut : len(values) - cut]))
 
 
-def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, clean_only: bool) -> float | None:
-    pairs = [
-        math.log(each[slow].median / each[fast].median)
-        for each in passes
-        if slow in each and fast in each and (not clean_only or (each[slow].clean and each[fast].clean))
-    ]
-    if pairs:
-        return _middle_mean(pairs)
-    if via is not None:  # held in memory at different times, each beside the baseline
-        there = _log_ratio(passes, slow, via, None, clean_only)
-        back = _log_ratio(passes, via, fast, None, clean_only)
-        if there is not None and back is not None:
-            return there + back
-    return None
+def clean_pairs(passes: Round, first: str, second: str) -> list[Pass]:
+    return [p for p in passes if first in p and second in p and p[first].clean and p[second].clean]
+
+
+def _log_ratio(passes: Round, slow: str, fast: str, via: str | None) -> float | None:
+    """None for a spoiled round. Where nearly every pair was seen to be disturbed, the rest were too."""
+    if met := sum(slow in each and fast in each for each in passes):
+        pairs = [math.log(p[slow].median / p[fast].median) for p in clean_pairs(passes, slow, fast)]
+        return _middle_mean(pairs) if len(pairs) >= min(ENOUGH_CLEAN_PAIRS, met // 4 + 1) else None
+    if via is None:
+        return None
+    # They were held in memory at different times, each beside the baseline.
+    there, back = _log_ratio(passes, slow, via, None), _log_ratio(passes, via, fast, None)
+    return None if there is None or back is None else there + back
+
+
+def _without_bad_rounds(values: list[float]) -> list[float]:
+    """A disturbance that Linux cannot see, such as a busy host, can spoil a round. A third may go at most."""
+    if not values:
+        return values
+    distances = np.abs(np.subtract(values, np.median(values)))
+    limit = max(
+        BAD_PAST, BAD_PAST_DEVIATIONS * np.median(distances), np.sort(distances)[-1 - len(values) // 3]
+    )
+    return [value for value, distance in zip(values, distances, strict=True) if distance <= limit]
 
 
 def interval(log_ratios: Sequence[float]) -> Ratio:
@@ -82,14 +97,24 @@ def interval(log_ratios: Sequence[float]) -> Ratio:
 
 
 def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = None) -> Ratio | None:
-    """The time of `over` divided by the time of `variant`."""
-    found: list[float] = []
-    for clean_only in (True, False):
-        ratios = (_log_ratio(passes, over, variant, via, clean_only) for passes in rounds)
-        found = [ratio for ratio in ratios if ratio is not None]
-        if len(found) >= min(FEWEST_CLEAN_ROUNDS, len(rounds)):
-            break
-    return interval(found) if found else None
+    """The time of `over` divided by the time of `variant`. None where they never ran in one round."""
+    shared = [passes for passes in rounds if {variant, over} <= {key for each in passes for key in each}]
+    if not shared:
+        return None
+    if variant == over:
+        return Ratio(1, 1, 1, (1.0,) * len(shared))
+    ratios = (_log_ratio(passes, over, variant, via) for passes in shared)
+    clean = _without_bad_rounds([ratio for ratio in ratios if ratio is not None])
+    if len(clean) >= min(FEWEST_CLEAN_ROUNDS, len(shared)):
+        return interval(clean)
+
+    def rough(some: Sequence[Round]) -> float:
+        return typical_seconds(some, over) / typical_seconds(some, variant)
+
+    value = rough(shared)
+    per_round = tuple(map(math.exp, clean))
+    seen = [value, *(per_round or (rough([one]) for one in shared))]
+    return Ratio(value, min(seen), max(seen), per_round, disturbed=True)
 
 
 def slices_of(rounds: Sequence[Round], variant: str) -> Iterator[Slice]:
@@ -97,8 +122,10 @@ def slices_of(rounds: Sequence[Round], variant: str) -> Iterator[Slice]:
 
 
 def typical_seconds(rounds: Sequence[Round], variant: str) -> float:
+    """The median of its undisturbed slices, or else its quickest, since a disturbance only adds time."""
     slices = list(slices_of(rounds, variant))
-    return float(np.median([each.median for each in slices if each.clean] or [s.median for s in slices]))
+    clean = [each.median for each in slices if each.clean]
+    return float(np.median(clean)) if clean else min(each.median for each in slices)
 
 
 def percentiles(rounds: Sequence[Round], variant: str) -> dict[int, float]:

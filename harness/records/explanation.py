@@ -52,3 +52,14 @@ class Explanation(Stored):
     layers: list[LayerCost]
     findings: list[Finding]
     accuracy_culprits: list[str] = []
+
+    def rescale(self, fp32_us: float, variant_us: float) -> None:
+        """To better measured times of the same calls. Each layer keeps its share."""
+        factor, fp32_factor = variant_us / self.variant_us, fp32_us / self.fp32_us
+        self.fp32_us, self.variant_us = fp32_us, variant_us
+        for layer in self.layers:
+            layer.fp32_us, layer.variant_us = layer.fp32_us * fp32_factor, layer.variant_us * factor
+            if layer.gmacs_per_second:
+                layer.gmacs_per_second /= factor
+        for finding in self.findings:
+            finding.cost_us *= fp32_factor if finding.fault == "denormals" else factor

@@ -24,6 +24,7 @@ class Best(BaseModel):
     speedup: float
     speedup_low: float
     speedup_high: float
+    disturbed: bool = False  # any of the timings behind this choice
     accuracy_change: float | None
     cost_per_million: float | None
     precision: Literal["fp32", "lower"] = "fp32"
@@ -59,7 +60,10 @@ class Joint(Stored):
                         precision=variant.precision,
                         parity=variant.parity,
                         cost_per_million=None if price is None else price * hours_per_million,
-                        **timing.model_dump(include=set(Best.model_fields)),
+                        disturbed=any(
+                            (t.batch, t.threads) == (choice.batch, choice.threads) for t in run.too_busy
+                        ),
+                        **timing.model_dump(include=set(Best.model_fields), exclude={"disturbed"}),
                     )
                 )
         failures = [

@@ -15,6 +15,7 @@ class Machine(BaseModel):
     cpu: str
     instruction_sets: list[str] = []
     usable_cores: int | None = None
+    kind_of_core: str | None = None  # that one thread ran on, where the CPU has several kinds
     memory_bytes: int | None = None
     system: str = ""
     versions: dict[str, str] = {}
@@ -34,9 +35,10 @@ class Timing(BaseModel, allow_inf_nan=False):
     p99_us: float | None = None
     samples_per_second: float | None = None
     calls: int = 0
-    # From how much slower to how much faster than `ort-fp32`, for lower-precision variants
+    disturbed: bool = False  # too few rounds were left alone. The figures are rough, and not a 95% interval
+    # The speedup over `ort-fp32`: its low end, its estimate and its high end
     versus_fp32: tuple[float, float, float] | None = None
-    process_us: list[float] = []  # the median in each fresh process
+    process_us: list[float] = []  # the median in each round
     process_speedups: list[float] = []  # the values behind the interval
 
 
@@ -45,7 +47,9 @@ class Recommendation(BaseModel):
     threads: int
     variant: str
     file: str | None
-    too_close_to_call: list[str] = []
+    too_close_to_call: list[str] = []  # these are shown to be as fast
+    in_doubt: list[str] = []  # these seem slower, but not surely
+    small_lossy_gain: str | None = None  # a variant that seems faster, but not by enough to lose accuracy for
     best_onnx_variant: str | None = None  # where another runtime wins
     best_onnx_file: str | None = None
 
@@ -63,7 +67,16 @@ class Noise(BaseModel):
     disturbed_share: float | None  # of slices, in which another program took the CPU
     processes: int
     timing_seconds: float
+    extra_seconds: float = 0  # spent on running spoiled passes and rounds again
     wall_seconds: float = 0
+
+
+class TimedModule(BaseModel):
+    """How the PyTorch module was loaded and called."""
+
+    model: str | None  # None for one that was given in Python
+    options: dict[str, str | int] = {}
+    takes_keywords: bool
 
 
 class Results(Stored):
@@ -81,6 +94,7 @@ class Results(Stored):
     export_folder: str | None = None
     sweep_key: str | None = None  # a hash of the plan's entry and its files
     source_hash: str | None = None  # of the model's code and weights
+    module: TimedModule | None = None
     signature: Signature | None = None
     data: DataSummary | None = None
     inspection: Inspection | None = None
@@ -104,6 +118,11 @@ class Results(Stored):
 
     def variant(self, name: str) -> VariantResult:
         return {variant.name: variant for variant in self.variants}[name]
+
+    @property
+    def too_busy(self) -> list[Timing]:
+        """The timings of usable variants that other programs spoiled."""
+        return [t for t in self.timings if t.disturbed and self.variant(t.variant).status != "rejected"]
 
     def each_file(self) -> list[VariantResult]:
         """The variants, with the files of a tuned one in its place."""

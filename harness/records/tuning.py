@@ -11,7 +11,7 @@ from harness.records.variants import Parity
 
 class Trial(BaseModel):
     name: str
-    speedup: float | None = None  # over FP32, in the same runtime
+    speedup: float | None = None  # over FP32 in the same runtime, from one short round
     parity: Parity | None = None  # on validation rows
     error: str | None = None
 
@@ -32,6 +32,7 @@ class TunedFile(BaseModel):
     speedup: float  # over FP32, from a fresh run
     speedup_low: float
     speedup_high: float
+    disturbed: bool = False  # other programs spoiled that run, so its figures are rough
     speedup_over_plain: float | None = None  # over the fastest plain INT8 file that passed
     parity: Parity  # on the test split
     other_operators: list[str] = []  # those outside standard ONNX

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from harness.records.explanation import Explanation
 from harness.rendering import figures
+from harness.rendering.layers_page import FOLDED_PAST
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
 
 LAYER_PLOT = "layers.png"
@@ -16,7 +17,8 @@ def why(
     yield Text(
         f"At {figures.cell(explanation.batch, explanation.threads)}, {explanation.variant} takes "
         f"{figures.duration(explanation.variant_us)} a call, "
-        f"and FP32 {figures.duration(explanation.fp32_us)}."
+        f"and FP32 {figures.duration(explanation.fp32_us)}. "
+        "A profile shares those times out among the layers."
     )
     findings = [
         f"{figures.duration(finding.cost_us, 2)} ({finding.share:.0%}): {finding.message}"
@@ -54,4 +56,5 @@ def explanation_page(explanation: Explanation) -> Iterator[Block]:
             for layer in explanation.layers
         ],
         text_columns=3,
+        folded_as=f"All {len(explanation.layers)} layers" if len(explanation.layers) > FOLDED_PAST else "",
     )

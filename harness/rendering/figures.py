@@ -1,6 +1,7 @@
 """Numbers as text, with no more digits than they deserve."""
 
 import math
+from collections.abc import Iterable
 from typing import Protocol
 
 from harness.records.variants import EXACT_DB, Parity
@@ -13,6 +14,7 @@ class HasSpeedup(Protocol):
     speedup: float
     speedup_low: float
     speedup_high: float
+    disturbed: bool
 
 
 def rounded(value: float | None, digits: int = 3) -> str:
@@ -61,16 +63,20 @@ def times(ratio: float, digits: int = 3) -> str:
 
 def digits_of(row: HasSpeedup) -> int:
     """A third digit would be noise where the interval is wide."""
-    return 3 if row.speedup_high < WIDE_INTERVAL * row.speedup_low else 2
+    return 3 if row.speedup_high < WIDE_INTERVAL * row.speedup_low and not row.disturbed else 2
+
+
+def with_interval(low: float, value: float, high: float) -> str:
+    if low == high == 1:
+        return "1×"
+    digits = 3 if high < WIDE_INTERVAL * low else 2
+    return f"{times(value, digits)}× ({times(low, digits)}–{times(high, digits)})"
 
 
 def speedup(row: HasSpeedup) -> str:
-    if row.speedup_low == row.speedup_high == 1:
-        return "1× (baseline)"
-    value, low, high = (
-        times(ratio, digits_of(row)) for ratio in (row.speedup, row.speedup_low, row.speedup_high)
-    )
-    return f"{value}× ({low}–{high})"
+    if row.disturbed:
+        return f"roughly {times(row.speedup, 2)}×"
+    return with_interval(row.speedup_low, row.speedup, row.speedup_high)
 
 
 def places_for(samples: int) -> int:
@@ -119,3 +125,15 @@ def count(number: int, noun: str) -> str:
 
 def cell(batch: int, threads: int) -> str:
     return f"batch {batch} on {count(threads, 'thread')}"
+
+
+class HasCell(Protocol):
+    batch: int
+    threads: int
+
+
+def cells(rows: Iterable[HasCell]) -> str:
+    by_threads: dict[int, dict[str, None]] = {}
+    for row in rows:
+        by_threads.setdefault(row.threads, {})[str(row.batch)] = None
+    return " and ".join(f"batch {', '.join(b)} on {count(t, 'thread')}" for t, b in by_threads.items())

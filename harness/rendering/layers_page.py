@@ -8,7 +8,7 @@ from harness.rendering import figures
 from harness.rendering.markup import Block, Bullets, Code, Table, Text
 
 MOST_BOXES = 40  # more cannot be read, and GitHub stops drawing at 500 edges
-FOLDED_PAST = 20
+FOLDED_PAST, MOST_WARNINGS = 20, 4
 
 
 def _shape(sizes: list[int]) -> str:
@@ -73,5 +73,10 @@ def layer_blocks(inspection: Inspection, fold: bool = False) -> Iterator[Block]:
         yield Text(
             f"{figures.percent(inspection.shift_stability, 1)} of predictions survive a shift of one pixel."
         )
-    yield Bullets(inspection.warnings)
-    yield Code(mermaid(inspection), "mermaid")
+    if fold and len(inspection.warnings) > MOST_WARNINGS:
+        yield Table(
+            [{"warning": each} for each in inspection.warnings], 1, f"{len(inspection.warnings)} warnings"
+        )
+    else:
+        yield Bullets(inspection.warnings)
+    yield Code(mermaid(inspection), "mermaid", "The layers as a diagram" if fold else "")

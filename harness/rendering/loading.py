@@ -4,10 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from harness.records.model import Signature
-from harness.records.results import Results
+from harness.records.results import Results, TimedModule
 from harness.rendering import figures
 from harness.rendering.markup import Block, Code, Heading, Text
 
+INPUTS = """\
+import numpy
+
+# For {cell}. Put your own arrays here.
+inputs = {{{arrays}}}
+"""
 ONNXRUNTIME = """\
 import os
 
@@ -18,7 +24,9 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = {threads}
 path = {path!r}
 session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-outputs = session.run(None, inputs)"""
+outputs = session.run(None, {feed})"""
+# A ready file may call its inputs by other names than the baseline does.
+BY_NAME_OR_PLACE = "{x.name: inputs.get(x.name, a) for x, a in zip(session.get_inputs(), inputs.values())}"
 OPENVINO = """\
 import os
 
@@ -26,6 +34,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 import openvino
 
 settings = {{"INFERENCE_NUM_THREADS": {threads}, "INFERENCE_PRECISION_HINT": {precision!r}}}
+settings["ENABLE_CPU_PINNING"] = False
 model = openvino.Core().read_model({path!r})
 model.reshape({{name: list(array.shape) for name, array in inputs.items()}})
 request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
@@ -34,9 +43,12 @@ TORCH = """\
 import torch
 
 torch.set_num_threads({threads})
-{setup}
+{module}{setup}
+tensors = {{name: {tensor} for name, array in inputs.items()}}
 with torch.inference_mode():
-    outputs = model(*({tensor} for array in inputs.values()))"""
+    outputs = model({arguments})"""
+MODULE = "from harness.runtimes import load_module\n\nmodel = load_module({arguments})\n"
+LIVE_MODULE = "# `model` is the module that you gave.\n"
 TENSOR = "torch.from_numpy(array)"
 CHANNELS_LAST = (
     f"{TENSOR}.to(memory_format=torch.channels_last if array.ndim == 4 else torch.preserve_format)"
@@ -56,31 +68,60 @@ TORCH_SETUP = {
 }
 
 
-def _template(variant: str, exported: bool) -> str | None:
-    """With {path} and {threads} left to fill in."""
-    if not exported or variant.startswith("ort-"):
-        return ONNXRUNTIME
+def _module(module: TimedModule | None) -> str:
+    if module is None or module.model is None:
+        return LIVE_MODULE
+    options = (f"{name}={value!r}" for name, value in module.options.items())
+    return MODULE.format(arguments=", ".join([repr(module.model), *options]))
+
+
+def _code(
+    variant: str, file: str | None, threads: int, folder: str | None, module: TimedModule | None
+) -> str | None:
+    path = str(PurePath(folder or "", file or ""))
+    if folder is None or variant.startswith("ort-"):
+        return ONNXRUNTIME.format(
+            threads=threads, path=path, feed=BY_NAME_OR_PLACE if folder is None else "inputs"
+        )
     if variant.startswith("openvino-"):
-        return OPENVINO.replace("{precision!r}", repr("bf16" if variant.endswith("bf16") else "f32"))
-    if variant in TORCH_SETUP:
-        tensor = CHANNELS_LAST if variant == "torch-channels-last" else TENSOR
-        return TORCH.replace("{setup}", TORCH_SETUP[variant]).replace("{tensor}", tensor)
-    return None
+        return OPENVINO.format(
+            threads=threads, path=path, precision="bf16" if variant.endswith("bf16") else "f32"
+        )
+    if variant not in TORCH_SETUP:
+        return None
+    return TORCH.format(
+        threads=threads,
+        module="" if file else _module(module),
+        setup=TORCH_SETUP[variant].format(path=path),
+        tensor=CHANNELS_LAST if variant == "torch-channels-last" else TENSOR,
+        arguments="**tensors" if not file and module and module.takes_keywords else "*tensors.values()",
+    )
+
+
+def _inputs(signature: Signature | None, batch: int, threads: int) -> str:
+    arrays = (
+        [
+            f"{tensor.name!r}: numpy.ones({(batch, *signature.timed_shapes[tensor.name])}, {tensor.dtype!r})"
+            for tensor in signature.inputs
+        ]
+        if signature
+        else []
+    )
+    return INPUTS.format(cell=figures.cell(batch, threads), arrays=", ".join(arrays))
 
 
 def loading_blocks(
-    files: Sequence[tuple[str, str | None, int, int]], folder: str | None, signature: Signature | None
+    files: Sequence[tuple[str, str | None, int, int]],
+    folder: str | None,
+    signature: Signature | None,
+    module: TimedModule | None = None,
 ) -> Iterator[Block]:
     """One example for each way of loading. `files` has each variant, file, batch size and thread count."""
-    tensors = signature.inputs if signature else []
-    inputs = ", ".join(f"{tensor.name!r}: {tensor.dtype} array of {tensor.shape!r}" for tensor in tensors)
-    examples: dict[str, str] = {}
+    examples: dict[str | None, str] = {}
     for variant, file, batch, threads in files:
-        if template := _template(variant, folder is not None):
-            code = template.format(threads=threads, path=str(PurePath(folder or "", file or "")))
-            examples.setdefault(
-                template, f"# For {figures.cell(batch, threads)}. inputs = {{{inputs}}}\n{code}"
-            )
+        if code := _code(variant, file, threads, folder, module):
+            way = _code(variant, file and "any file", 1, folder, module)
+            examples.setdefault(way, f"{_inputs(signature, batch, threads)}\n{code}")
     if examples:
         yield Heading("Load the recommended file")
         if len(files) > len(examples):
@@ -90,4 +131,4 @@ def loading_blocks(
 
 def loading_recommended(results: Results) -> Iterator[Block]:
     files = [(row.variant, row.file, row.batch, row.threads) for row in results.recommendations]
-    return loading_blocks(files, results.export_folder, results.signature)
+    return loading_blocks(files, results.export_folder, results.signature, results.module)

@@ -47,6 +47,7 @@ class Table:
 class Code:
     text: str
     language: str = ""
+    folded_as: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,12 @@ def _table(table: Table) -> str:
     rows = [{escape(key): escape(value) for key, value in row.items()} for row in table.filled_rows()]
     alignment = ["left" if index < table.text_columns else "right" for index in range(len(rows[0]))]
     text = pandas.DataFrame(rows).to_markdown(index=False, disable_numparse=True, colalign=alignment)
-    text = BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text)
+    return _folded(BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text), table.folded_as)
+
+
+def _folded(markdown: str, summary: str) -> str:
     return (
-        f"<details><summary>{escape(table.folded_as)}</summary>\n\n{text}\n\n</details>"
-        if table.folded_as
-        else text
+        f"<details><summary>{escape(summary)}</summary>\n\n{markdown}\n\n</details>" if summary else markdown
     )
 
 
@@ -97,7 +99,7 @@ def _markdown(block: Block) -> str:
             return _table(block) if rows else ""
         case Code(text, language):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            return f"{fence}{language}\n{text}\n{fence}"
+            return _folded(f"{fence}{language}\n{text}\n{fence}", block.folded_as)
         case Picture(file, description):
             return f"![{description}]({file})"
 

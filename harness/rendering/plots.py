@@ -1,8 +1,8 @@
 """Plots. Each has its own white ground, and tells series apart by shape or label as well as colour."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from harness.records.explanation import Explanation
 from harness.records.results import Results
 from harness.records.training import Training
-from harness.records.tuning import TunedFile
+from harness.records.tuning import Trial, TunedFile
 from harness.rendering import figures
 from harness.rendering.markup import printable
 from harness.rendering.results_page import shown_name
@@ -33,6 +34,7 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 LONGEST_LABEL = 40
+FP32_DB = 80  # no quantized file comes this close
 MOST_LAYERS, MOST_COLUMNS = 16, 4
 
 
@@ -72,11 +74,11 @@ def plot_speedups(results: Results, path: Path) -> None:
                     if usable
                     else {"fill": False, "hatch": "////", "edgecolor": GREY}
                 )
-                panel.barh(
-                    place, timing.speedup, 0.7, xerr=reach, error_kw={"linewidth": 1, "capsize": 2}, **style
-                )
+                bar = {} if timing.disturbed else {"xerr": reach, "error_kw": {"linewidth": 1, "capsize": 2}}
+                panel.barh(place, timing.speedup, 0.7, **bar, **style)
                 text = (
-                    f" {figures.times(timing.speedup, figures.digits_of(timing))}×{' ship' if ship else ''}"
+                    f" {'~' * timing.disturbed}{figures.times(timing.speedup, figures.digits_of(timing))}×"
+                    + " ship" * ship
                 )
                 end = min(timing.speedup_high, 1.5 * timing.speedup)
                 panel.text(end, place, text, va="center", fontsize=8, weight="bold" if ship else "normal")
@@ -96,16 +98,12 @@ def plot_latencies(results: Results, path: Path) -> None:
         panels = figure.subplots(1, len(thread_counts), sharey=True, squeeze=False)[0]
         legend = {}
         for panel, threads in zip(panels, thread_counts, strict=True):
-            for variant, colour, marker in zip(results.variants, cycle(COLOURS), cycle(MARKERS)):
+            for variant, colour, marker in zip(
+                results.variants, itertools.cycle(COLOURS), itertools.cycle(MARKERS)
+            ):
                 if rows := [t for t in results.timings if (t.variant, t.threads) == (variant.name, threads)]:
-                    times = np.array([row.median_us for row in rows])
-                    ends = np.array(
-                        [[row.speedup / row.speedup_high, row.speedup / row.speedup_low] for row in rows]
-                    )
-                    reach = np.abs(ends.T - 1) * times
-                    line = panel.errorbar(
-                        [row.batch for row in rows], times, reach, color=colour, marker=marker, ms=5, lw=1
-                    )
+                    sizes, times = [row.batch for row in rows], [row.median_us for row in rows]
+                    (line,) = panel.plot(sizes, times, color=colour, marker=marker, ms=5, lw=1)
                     legend[variant.name] = (line, _label(shown_name(variant)))
             panel.set(xscale="log", yscale="log", xlabel="batch size", title=figures.count(threads, "thread"))
             panel.set_xticks(batches, list(map(str, batches)))
@@ -114,7 +112,7 @@ def plot_latencies(results: Results, path: Path) -> None:
         panels[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panels[0].yaxis.set_major_formatter(FuncFormatter(lambda value, _: figures.duration(value)))
         panels[0].yaxis.set_minor_formatter(NullFormatter())
-        panels[0].set_ylabel("time of a call, with 95% intervals")
+        panels[0].set_ylabel("median time of a call")
         figure.legend(*zip(*legend.values(), strict=True), loc="outside right center")
 
 
@@ -144,52 +142,76 @@ def plot_layers(explanation: Explanation, path: Path) -> None:
         figure.legend(loc="outside upper center", ncols=2)
 
 
-def plot_trade_off(tuned: TunedFile, path: Path) -> None:
-    trials = [t for t in tuned.trials if t.speedup and t.parity and t.parity.sqnr_db is not None]
-    levels = {id(t): t.parity.sqnr_db for t in trials if t.parity and t.parity.sqnr_db is not None}
-    top = 5 + max([level for level in levels.values() if level < 70], default=40)
-    series: dict[str, Any] = {
-        "passes": ([t for t in trials if t.parity and t.parity.passed], {"marker": "o", "color": BLUE}),
-        "misses parity or its margin": (
-            [t for t in trials if t.parity and not t.parity.passed],
-            {"marker": "x", "color": ORANGE},
-        ),
-        "chosen": (
-            [t for t in trials if t.name == tuned.choice][-1:],
-            {"marker": "s", "s": 150, "facecolor": "none", "edgecolor": "black"},
-        ),
-    }
-    with _figure(path, 7, 3.8) as figure:
-        panel = figure.subplots()
-        for label, (members, style) in series.items():
-            panel.scatter(
-                [t.speedup for t in members], [min(levels[id(t)], top) for t in members], label=label, **style
-            )
-        confirmed = [min(levels[id(t)], top) for t in series["chosen"][0]]
-        reach = [[tuned.speedup - tuned.speedup_low], [tuned.speedup_high - tuned.speedup]]
-        for level in confirmed:
-            panel.errorbar(
-                tuned.speedup,
-                level,
-                xerr=reach,
-                fmt="D",
-                color="black",
-                ms=4,
-                capsize=3,
-                label="timed afresh (95%)",
-            )
-        panel.axhline(top, color=GREY, linewidth=1, linestyle=":", zorder=0)
-        panel.annotate(
-            "FP32 accuracy",
-            (1, top),
-            xycoords=("axes fraction", "data"),
-            ha="right",
-            va="top",
-            color="#555555",
+def _name_points(panel: Any, points: list[tuple[float, float, str]]) -> None:
+    """In order of importance. A name that finds no room is left out; the table of candidates has it."""
+    panel.figure.draw_without_rendering()
+    inside = panel.get_window_extent()
+    taken = [Bbox([at, at]).padded(5) for at in (panel.transData.transform(point[:2]) for point in points)]
+    for x, y, name in points:
+        for up in (12, -12, 24, -24, 36, -36, 48, -48):
+            style = {"xytext": (0, up), "textcoords": "offset points", "ha": "center", "va": "center"}
+            text = panel.annotate(name, (x, y), fontsize=8, **style)
+            box = text.get_window_extent().padded(1)
+            if inside.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                taken.append(box)
+                leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6, "shrinkA": 5, "shrinkB": 3}
+                panel.annotate("", (x, y), arrowprops=leader, zorder=1, **style)
+                break
+            text.remove()
+
+
+def _plot_trials(panel: Any, points: list[tuple[int, Trial, float]], choice: str) -> None:
+    """Each point has its number in the table, its trial, and its height."""
+    named = []
+    for number, trial, height in points:
+        style = (
+            {"marker": "o", "color": BLUE}
+            if trial.parity and trial.parity.passed
+            else {"marker": "x", "color": ORANGE}
         )
-        panel.set(xlabel="speedup over FP32 (×)", ylabel="signal to noise on validation rows (dB)")
-        panel.grid()
-        figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handletextpad=0.3)
+        panel.scatter(trial.speedup, height, **style)
+        is_plain, is_choice = " " not in trial.name, trial.name == choice
+        if is_choice:
+            panel.scatter(trial.speedup, height, marker="s", s=150, facecolor="none", edgecolor="black")
+        name = _label(trial.name) if is_plain else str(number)
+        named.append((not is_choice, not is_plain, trial.speedup or 0, height, name))
+    _name_points(panel, [point[2:] for point in sorted(named)])
+
+
+def plot_trade_off(tuned: TunedFile, path: Path) -> None:
+    """Exact files have no ratio of signal to noise worth drawing, so they get a strip of their own."""
+    exact, lossy = [], []
+    for number, trial in enumerate(tuned.trials, 1):
+        if trial.speedup and trial.parity and (level := trial.parity.sqnr_db) is not None:
+            exact += [(number, trial, 0.0)] * (level >= FP32_DB)
+            lossy += [(number, trial, level)] * (level < FP32_DB)
+    speedups, levels = (
+        [1, *(trial.speedup or 1 for _, trial, _ in exact + lossy)],
+        [point[2] for point in lossy],
+    )
+    with _figure(path, 7, 4.2) as figure:
+        strip, panel = figure.subplots(2, sharex=True, height_ratios=[1, 5])
+        strip.set(ylim=(-1, 1), xlim=(min(speedups) / 1.15, max(speedups) * 1.15))
+        strip.set_yticks([0], ["exact"])
+        panel.set(
+            xlabel="speedup over FP32 (×), from a brief timing",
+            ylabel="signal to noise on validation rows (dB)",
+        )
+        panel.set_ylim(min(levels, default=20) - 3, max(levels, default=40) + 3)
+        handles = [
+            panel.scatter([], [], marker="o", color=BLUE, label="passes"),
+            panel.scatter([], [], marker="x", color=ORANGE, label="misses parity or its margin"),
+            panel.scatter([], [], marker="s", s=100, facecolor="none", edgecolor="black", label="chosen"),
+        ]
+        figure.legend(
+            handles=handles,
+            title="Numbers are those of the table of candidates",
+            loc="outside upper center",
+            ncols=3,
+        )
+        for axes, points in ((strip, exact), (panel, lossy)):
+            axes.grid()
+            _plot_trials(axes, points, tuned.choice)
 
 
 def plot_curve(training: Training, path: Path) -> None:

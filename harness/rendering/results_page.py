@@ -7,6 +7,7 @@ from harness.records.results import Results, Timing
 from harness.records.variants import Kernels, VariantResult
 from harness.rendering import figures
 from harness.rendering.explanation_page import why
+from harness.rendering.findings import findings
 from harness.rendering.layers_page import layer_blocks
 from harness.rendering.loading import loading_recommended
 from harness.rendering.markup import Block, Bullets, Code, Heading, Picture, Table, Text
@@ -28,7 +29,6 @@ def by_batch(results: Results, show: Callable[[Timing], str]) -> Table:
 
 
 def _speed(results: Results) -> Iterator[Block]:
-    yield Picture(SPEEDUP_PLOT, "The speedup of each variant, with 95% intervals")
     yield Heading("Latency")
     yield Text("The median time of one call, for a whole forward pass.")
     yield by_batch(results, lambda timing: figures.duration(timing.median_us, figures.digits_of(timing)))
@@ -37,10 +37,10 @@ def _speed(results: Results) -> Iterator[Block]:
     yield by_batch(results, figures.speedup)
     tails = [
         {"variant": t.variant, "batch": t.batch, "threads": t.threads, "calls": f"{t.calls:,}"}
-        | {name: figures.duration(getattr(t, f"{name}_us")) for name in ("p50", "p90", "p99")}
+        | {name: figures.duration(getattr(t, f"{name}_us")) for name in ("p90", "p99")}
         for t in results.timings
     ]
-    yield Table(tails, folded_as="Percentiles of single calls, where there are enough calls")
+    yield Table(tails, folded_as="The slowest single calls, disturbed ones too, where there are enough")
     yield Heading("Throughput")
     yield Text("Samples a second, from one copy.")
     yield by_batch(
@@ -188,6 +188,8 @@ def _files(results: Results) -> Iterator[Block]:
 def _machine(results: Results) -> Iterator[str]:
     machine = results.machine
     yield f"CPU: {machine.cpu}. Usable cores: {machine.usable_cores or 'unknown'}. {machine.system}"
+    if machine.kind_of_core:
+        yield f"This CPU has cores of several kinds. One thread ran on {machine.kind_of_core} cores alone."
     yield f"Instruction sets: {', '.join(machine.instruction_sets) or 'none of AVX2, VNNI or AMX'}."
     if machine.versions:
         yield (
@@ -200,14 +202,21 @@ def _machine(results: Results) -> Iterator[str]:
         yield (
             f"Noise: a variant's time moved by {figures.percent(noise.slice_spread, 1)} between slices"
             f"{disturbed if noise.disturbed_share is not None else ''}. "
-            f"Each variant ran in {noise.processes} fresh processes, "
+            f"Each variant was loaded afresh {noise.processes} times, "
             f"and timing took {figures.rounded(noise.timing_seconds, 2)} s in all."
         )
+        if noise.extra_seconds:
+            yield f"Running spoiled passes and rounds again took {figures.rounded(noise.extra_seconds, 2)} s."
 
 
 def results_page(results: Results) -> Iterator[Block]:
     yield Heading(f"{results.model}: what to ship", 1)
     yield from verdict(results)
+    if results.timings:
+        yield Picture(SPEEDUP_PLOT, "The speedup of each variant, with 95% intervals")
+    if found := list(findings(results)):
+        yield Heading("Findings")
+        yield Bullets(found)
     if results.timings:
         yield from _speed(results)
     yield Heading("Parity and accuracy")

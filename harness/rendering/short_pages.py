@@ -8,10 +8,11 @@ from harness.records.manifest import Manifest
 from harness.records.predictions import Predictions
 from harness.records.training import Training
 from harness.rendering import figures
+from harness.rendering.findings import range_lines
 from harness.rendering.loading import loading_recommended
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
 from harness.rendering.results_page import data_lines, version_lines
-from harness.rendering.verdict import range_lines
+from harness.rendering.verdict import TOO_BUSY
 
 CURVE_PLOT, CONFUSION_PLOT = "learning-curve.png", "confusion-matrix.png"
 CLASSES_SHOWN = 3
@@ -82,11 +83,14 @@ def _best_row(best: Best, with_cpu: bool) -> dict[str, object]:
         "speedup (95%)": figures.speedup(best),
         "effect on accuracy (95%)": figures.accuracy_cost(best.parity, best.precision),
         "cost per million": figures.rounded(best.cost_per_million),
+        "doubt": TOO_BUSY if best.disturbed else "",
     }
 
 
 def joint_summary(joint: Joint) -> Iterator[Block]:
     yield Heading("The best variant for each model and CPU", 1)
+    if any(best.disturbed for best in joint.best):
+        yield Text("A machine was too busy for some of these timings, so they are rough.", strong=True)
     cpus = list(dict.fromkeys(map(_cpu, joint.best)))
     if len(cpus) == 1:
         yield Text(f"On {cpus[0]}.")

@@ -19,6 +19,7 @@ from harness.records.training import Training
 from harness.records.tuning import Tuning
 from harness.rendering import figures, short_pages
 from harness.rendering.explanation_page import explanation_page
+from harness.rendering.findings import findings
 from harness.rendering.layers_page import layer_blocks
 from harness.rendering.markup import Block, Bullets, Code, Heading, Table, Text, printable
 from harness.rendering.results_page import by_batch
@@ -34,8 +35,9 @@ def _results(results: Results) -> Iterator[Block]:
         digits = figures.digits_of(row)
         return f"{figures.duration(row.median_us, digits)} {figures.times(row.speedup, digits):>5}×"
 
-    yield by_batch(results, time_and_speedup)
     yield from verdict(results)
+    yield by_batch(results, time_and_speedup)
+    yield Bullets(list(findings(results)))
 
 
 SHORT_FORMS: dict[type, Any] = {
@@ -53,7 +55,11 @@ SHORT_FORMS: dict[type, Any] = {
 def _table(table: Table) -> RichTable:
     rows, drawn = table.filled_rows(), RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(rows[0]):
-        drawn.add_column(heading, justify="left" if index < table.text_columns else "right", overflow="fold")
+        drawn.add_column(
+            RichText(printable(heading)),
+            justify="left" if index < table.text_columns else "right",
+            overflow="fold",
+        )
     for row in rows:
         drawn.add_row(*(RichText(printable(value)) for value in row.values()))
     return drawn
@@ -69,7 +75,7 @@ def show(result: Any) -> None:
                 console.print(printable(text), style="bold")
             case Text(text):
                 console.print(printable(text))
-            case Code(text, language):
+            case Code(text, language) if not block.folded_as:
                 console.print(f"```{language}\n{text}\n```", soft_wrap=True)
             case Bullets(items):
                 for item in items:

@@ -1,11 +1,14 @@
 """The report of a search."""
 
+import textwrap
 from collections.abc import Iterator
 
 from harness.records.tuning import Trial, TunedFile, Tuning
 from harness.rendering import figures
 from harness.rendering.loading import loading_blocks
 from harness.rendering.markup import Block, Bullets, Heading, Picture, Table, Text
+
+LONGEST_STEP = 200
 
 
 def trade_off_plot(variant: str, batch: int, threads: int) -> str:
@@ -32,9 +35,14 @@ def _row(tuned: TunedFile) -> dict[str, object]:
     }
 
 
+def _short(change: str) -> str:
+    """The table of candidates has the whole list of layers."""
+    return textwrap.shorten(change, LONGEST_STEP, placeholder=" …")
+
+
 def _facts(tuned: TunedFile) -> Iterator[str]:
     for step in tuned.steps:
-        yield f"{_ratio(step.gain) if step.gain else f'{step.gain_db:+.1f} dB'}: {step.change}"
+        yield f"{_ratio(step.gain) if step.gain else f'{step.gain_db:+.1f} dB'}: {_short(step.change)}"
     if tuned.reason:
         yield f"The answer is FP32: {tuned.reason}."
     if tuned.out_of_time:
@@ -53,20 +61,29 @@ def _trial_row(trial: Trial) -> dict[str, object]:
     }
 
 
-def tuning_summary(tuning: Tuning) -> Iterator[Block]:
+def _headline(tuning: Tuning) -> str:
+    if spoiled := [tuned for tuned in tuning.files if tuned.disturbed]:
+        return (
+            f"The machine was too busy to time {figures.cells(spoiled)}, so a faster file may have been "
+            "missed: run it again when other programs have finished."
+        )
     first = tuning.files[0]
+    what = f"At {figures.cells([first])}, ship {first.file}"
+    if first.speedup_low == first.speedup_high == 1:
+        return f"{what}: it is the FP32 file, since nothing was surely better."
+    return f"{what}: {figures.speedup(first)} as fast as the FP32 file; effect on accuracy: {_cost(first)}."
+
+
+def tuning_summary(tuning: Tuning) -> Iterator[Block]:
     yield Heading(f"{tuning.model}: {tuning.variant}", 1)
-    yield Text(
-        f"At {figures.cell(first.batch, first.threads)}, ship {first.file}: "
-        f"{figures.speedup(first)} as fast as the FP32 file. Effect on accuracy: {_cost(first)}.",
-        strong=True,
-    )
+    yield Text(_headline(tuning), strong=True)
     yield Table([_row(tuned) for tuned in tuning.files], text_columns=3)
     for tuned in tuning.files:
         yield Heading(figures.cell(tuned.batch, tuned.threads).capitalize())
         yield Bullets(list(_facts(tuned)))
         yield Picture(trade_off_plot(tuning.variant, tuned.batch, tuned.threads), "Speed against accuracy")
-        yield Table([_trial_row(trial) for trial in tuned.trials], 2, f"All {len(tuned.trials)} candidates")
+        rows = [{"no.": number} | _trial_row(trial) for number, trial in enumerate(tuned.trials, 1)]
+        yield Table(rows, 3, f"All {len(rows)} candidates, each timed briefly beside FP32")
 
 
 def tuning_page(tuning: Tuning) -> Iterator[Block]:

@@ -1,35 +1,51 @@
-"""Two workers in which candidate files are run and timed in pairs. A crash costs only that file."""
+"""Workers in which candidate files are run, and timed side by side. A crash costs only that file."""
 
 import math
 import random
-import statistics
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.arrays import Arrays
 from harness.errors import VariantError
 from harness.measure import machine, schedule, stats
-from harness.measure.lanes import Cell, Contender, Lane, open_lanes
+from harness.measure.lanes import Cell, Contender, Lane, open_lanes, visitor
 from harness.parity.varied import Attempt
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
+from harness.tuning.contest import Contests
 
 DUEL_SECONDS = 0.05
 FEWEST_PASSES = 3
-MOST_DUELS = 6
-FIRST_NOISE = 0.005
-SURE_ERRORS, PLAINLY_FASTER = 2, 1.4
+CHAMPION, CHALLENGER, BASELINE = range(3)  # the workers that usually hold them
+PLAINLY_FASTER = 1.4  # this shows even through a disturbance
+
+
+class Contest(NamedTuple):
+    speedup: float | None = None  # of the challenger over the baseline, measured directly
+    gain: float | None = None  # over the champion, where it surely has one
+
+
+def _ratio(passes: stats.Round, file: Path, over: Path) -> stats.Ratio:
+    ratio = stats.speedup([passes], str(file), str(over))
+    assert ratio is not None
+    return ratio
+
+
+def _clean_value(ratio: stats.Ratio) -> float | None:
+    return None if ratio.disturbed else ratio.value
 
 
 class Arena:
-    def __init__(self, loader: str, timeout: float, stack: ExitStack) -> None:
-        self.loader, self.timeout, self.stack = loader, timeout, stack
+    def __init__(self, loader: str, timeout: float, stack: ExitStack, extra_seconds: float) -> None:
+        """`extra_seconds` is what it may spend on passes that other programs spoil."""
+        self.loader, self.timeout, self.stack, self.extra_seconds = loader, timeout, stack, extra_seconds
         self.order = random.Random(0)
         self._lanes: dict[int, Lane] = {}
-        self._squared_differences: dict[Cell, list[float]] = {}
+        self._contests: dict[Cell, Contests] = defaultdict(Contests)
         self._loaded: dict[int, tuple[Path, int]] = {}
 
     def _call(self, lane: Lane, function: str, *arguments: Any) -> Any:
@@ -38,16 +54,22 @@ class Arena:
             raise VariantError(str(lane.contender.result.reason))
         return answer
 
+    def _start(self, sides: Iterable[int]) -> None:
+        missing = [side for side in sides if side not in self._lanes or not self._lanes[side].open]
+        contenders = [
+            Contender(VariantResult(name=str(s), status="ok"), self.loader, Target()) for s in missing
+        ]
+        if missing:
+            lanes = self.stack.enter_context(open_lanes(contenders, self.timeout))
+            self._lanes |= dict(zip(missing, lanes, strict=True))
+            self._loaded = {side: held for side, held in self._loaded.items() if side not in missing}
+
     def _lane(self, side: int, path: Path, threads: int) -> Lane:
-        if side not in self._lanes or not self._lanes[side].open:
-            contender = Contender(VariantResult(name=str(side), status="ok"), self.loader, Target())
-            (self._lanes[side],) = self.stack.enter_context(open_lanes([contender], self.timeout))
-            self._loaded.pop(side, None)
+        self._start([side])
         lane = self._lanes[side]
         if self._loaded.get(side) != (path, threads):
             lane.pin(machine.allowed_cores())
             self._call(lane, "load", self.loader, Target(path), threads)
-            lane.pin(machine.allowed_cores()[:threads])
             self._loaded[side] = (path, threads)
         return lane
 
@@ -57,47 +79,60 @@ class Arena:
             self._lanes.popitem()[1].worker.close()
 
     def outputs(self, path: Path, feeds: list[Arrays]) -> Iterator[Arrays]:
-        lane = self._lane(1, path, machine.usable_cores())
+        lane = self._lane(CHALLENGER, path, machine.usable_cores())
         for feed in feeds:
             yield self._call(lane, "run", [feed])[0][0]
 
     def attempt(self, side: int, path: Path) -> Attempt:
         return lambda feed: self._call(self._lane(side, path, machine.usable_cores()), "attempt", feed)
 
-    def duel(self, first: Path, second: Path, cell: Cell, feed: Arrays) -> float:
-        """The speed of the second file over that of the first."""
-        lanes = {str(side): self._lane(side, path, cell.threads) for side, path in enumerate((first, second))}
-        calls = {
-            key: self._call(lane, "warm_up", cell.batch, feed).steady_call for key, lane in lanes.items()
-        }
-        seconds = max(DUEL_SECONDS, FEWEST_PASSES * sum(map(schedule.slice_cost, calls.values())))
-        passes = schedule.alternate(
-            list(lanes),
-            lambda key: lanes[key].time_slice(cell.batch, calls[key]),
-            seconds,
-            self.order,
-            perf_counter,
+    def _round(self, files: Mapping[int, Path], cell: Cell, feed: Arrays, seconds: float) -> stats.Round:
+        """`files` says which worker takes which. The slices are named by path."""
+        self._start(files)
+        lanes = [self._lane(side, path, cell.threads) for side, path in files.items()]
+        for lane in lanes:
+            lane.pin(machine.allowed_cores()[: cell.threads])
+        calls = {lane.key: self._call(lane, "warm_up", cell.batch, feed).steady_call for lane in lanes}
+        seconds = max(seconds, FEWEST_PASSES * sum(map(schedule.slice_cost, calls.values())))
+        visit = visitor(lanes, {cell: calls}, self.order)
+        played, extra = schedule.play_round(
+            [(cell, seconds)], list(calls), visit, self.extra_seconds / 2, perf_counter
         )
-        ratio = stats.speedup([passes], "1", "0")
-        if ratio is None or not all(lane.open for lane in lanes.values()):
-            raise VariantError(next(str(x.contender.result.reason) for x in lanes.values() if not x.open))
-        return ratio.value
+        self.extra_seconds -= extra
+        for lane in lanes:
+            if not lane.open:
+                raise VariantError(str(lane.contender.result.reason))
+        return [{str(files[int(key)]): taken for key, taken in each.items()} for each in played[cell]]
 
-    def contest(self, first: Path, second: Path, cell: Cell, feed: Arrays) -> float:
-        """As `duel`, repeated while in doubt. A gain that stays in doubt counts as none.
+    def speedup(self, baseline: Path, path: Path, cell: Cell, feed: Arrays) -> float | None:
+        """From one short round, or None if that was spoiled."""
+        passes = self._round({BASELINE: baseline, CHALLENGER: path}, cell, feed, DUEL_SECONDS)
+        return _clean_value(_ratio(passes, path, baseline))
 
-        The files change workers each time, and so get other memory: for some models that alone moves 5%.
-        """
-        logs: list[float] = []
-        squares = self._squared_differences.setdefault(cell, [FIRST_NOISE**2])
-        while len(logs) < MOST_DUELS:
-            swapped = len(logs) % 2
-            ratio = self.duel(*((second, first) if swapped else (first, second)), cell, feed)
-            logs.append(-math.log(ratio) if swapped else math.log(ratio))
-            squares += [(logs[-1] - logs[-2]) ** 2 / 2] if swapped else []
-            mean, error = statistics.fmean(logs), math.sqrt(statistics.fmean(squares) / len(logs))
-            if mean < (0 if len(logs) > 1 else -error) or mean > (
-                SURE_ERRORS * error if swapped else math.log(PLAINLY_FASTER)
-            ):
-                return math.exp(mean)
-        return math.exp(mean) if mean > error else 1.0
+    def contest(self, baseline: Path, champion: Path, challenger: Path, cell: Cell, feed: Arrays) -> Contest:
+        rounds: list[stats.Round] = []
+
+        def duel(swapped: bool) -> float:
+            sides = (CHALLENGER, CHAMPION) if swapped else (CHAMPION, CHALLENGER)
+            files = dict(zip(sides, (champion, challenger), strict=True))
+            files |= {} if rounds or champion == baseline else {BASELINE: baseline}
+            rounds.append(self._round(files, cell, feed, DUEL_SECONDS))
+            ratio = _ratio(rounds[-1], challenger, champion)
+            return 0 if ratio.disturbed and ratio.value < PLAINLY_FASTER else math.log(ratio.value)
+
+        gain = self._contests[cell].gain(duel)
+        return Contest(_clean_value(_ratio(rounds[0], challenger, baseline)), gain)
+
+    def race(self, paths: Sequence[Path], cell: Cell, feed: Arrays, seconds: float) -> list[stats.Round]:
+        """Rounds in which each file moves on to the next worker, so that none keeps a worker's luck."""
+        rounds: list[stats.Round] = []
+        names, share = list(map(str, paths)), seconds / schedule.FEWEST_ROUNDS
+        while len(rounds) < schedule.FEWEST_ROUNDS or (
+            self.extra_seconds > share and schedule.needs_another_round(rounds, names)
+        ):
+            start, extra = perf_counter(), self.extra_seconds
+            files = {(place + len(rounds)) % len(paths): path for place, path in enumerate(paths)}
+            rounds.append(self._round(files, cell, feed, share))
+            if len(rounds) > schedule.FEWEST_ROUNDS:
+                self.extra_seconds = extra - (perf_counter() - start)
+        return rounds

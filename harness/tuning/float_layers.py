@@ -9,8 +9,7 @@ from harness.graph.edit import sample_sizes
 from harness.graph.names import layer_of
 from harness.measure.lanes import Cell
 from harness.quantize.layers import Layer
-from harness.records.tuning import Step
-from harness.tuning.line import Line
+from harness.tuning.line import Change, Line
 from harness.tuning.recovery import level
 from harness.tuning.referee import FP32, Referee
 from harness.tuning.workshop import Candidate
@@ -112,11 +111,11 @@ class _Search:
         name = f"leave {len(names)} of {len(self.layers)} layers in float: {listed}"
         progress.tick(f"Trying {len(names)} of {len(self.layers)} layers in float")
         parity = self.referee.parity(candidate)
-        self.line.note(name, self.referee.gain(FP32, candidate, self.cell, careful=False), parity)
+        self.line.note(name, self.referee.speedup(candidate, self.cell), parity)
         if parity.passed:
             fallback.append(self.line.branch())
             fallback[-1].advance(
-                candidate, Step(change=name, gain_db=level(parity) - level(self.line.parity)), parity
+                Change(name, candidate, gain_db=level(parity) - level(self.line.parity)), parity
             )
         return parity.passed
 

@@ -1,15 +1,15 @@
 """Finds an accurate INT8 recipe. Each way to win accuracy back is kept only where it measures as a gain."""
 
+import math
 from typing import Any
 
 from harness import progress
 from harness.measure.lanes import Cell
 from harness.quantize.quantizer import Recipe
-from harness.records.tuning import Step
 from harness.records.variants import Parity
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS
-from harness.tuning.line import Line
-from harness.tuning.referee import FP32, WORTH_KEEPING, Referee
+from harness.tuning.line import Change, Line
+from harness.tuning.referee import Referee
 from harness.tuning.workshop import Candidate
 
 AMPLE_DB, WORTH_KEEPING_DB = 40, 0.2  # well past parity: each decibel makes a veto on the test split rarer
@@ -32,10 +32,10 @@ def level(parity: Parity | None) -> float:
 def _try(referee: Referee, line: Line, name: str, candidate: Candidate, rows: int, cell: Cell) -> None:
     progress.tick(f"Trying to {name}")
     before, after = referee.parity(line.best, rows), referee.parity(candidate, rows)
-    speed = referee.gain(FP32, candidate, cell, careful=False) if candidate not in referee.errors else None
+    speed = referee.speedup(candidate, cell) if candidate not in referee.errors else None
     line.note(name, speed, after, referee.errors.get(candidate))
     if (gain := level(after) - level(before)) >= WORTH_KEEPING_DB:
-        line.advance(candidate, Step(change=name, gain_db=gain))
+        line.advance(Change(name, candidate, gain_db=gain))
         line.parity = None  # until all the validation rows have been run
 
 
@@ -58,13 +58,10 @@ def start(referee: Referee, floating: Line, cell: Cell) -> Line:
     others = [
         ON_FLOAT_GRAPHS[i].description for i in every.graph_rewrites if i not in candidate.graph_rewrites
     ]
-    if others and (gain := referee.gain(candidate, every, cell)) > WORTH_KEEPING:
-        candidate = every
-        line.advance(every, Step(change=", and ".join(others), gain=gain))
-    line.best, line.name, line.parity = candidate, name, referee.parity(candidate)
-    line.note(
-        name, referee.gain(FP32, candidate, cell, careful=False), line.parity, referee.errors.get(candidate)
-    )
+    if others and referee.contest(candidate, every, cell).gain:
+        candidate, name = every, ", and ".join([name, *others])
+    line.advance(Change(name, candidate, gain=math.inf), referee.parity(candidate))
+    line.note(name, referee.speedup(candidate, cell), line.parity, referee.errors.get(candidate))
     return line
 
 

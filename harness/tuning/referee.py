@@ -18,12 +18,11 @@ from harness.rewrites.catalog import ON_FLOAT_GRAPHS
 from harness.runtimes.base import Precision
 from harness.runtimes.registry import ORT_FP32
 from harness.storage import refuse_full_disk
-from harness.tuning.arena import Arena
+from harness.tuning.arena import CHALLENGER, CHAMPION, Arena, Contest
 from harness.tuning.journal import Journal, OutOfTime
 from harness.tuning.workshop import Candidate, Workshop
 
 FP32 = Candidate(ready=ORT_FP32)
-WORTH_KEEPING = 1.005
 # The margin, so that what passes here passes on the test split too. A count of right answers is the noisiest.
 MARGIN_DB, COUNTED_DROP_SHARE, SMOOTH_DROP_SHARE = 1.0, 0.5, 0.8
 NO_MARGIN_NEEDED_DB = 30
@@ -38,7 +37,7 @@ class Referee:
         self._feeds: dict[int, Arrays] = {}
         self._reference: dict[tuple[int, int], list[Arrays]] = {}
         variations = Variations(self.rows, job.signature, job.facts.weight_bytes)
-        self._varied = VariedCheck(variations, arena.attempt(0, workshop.file(FP32)), job.options)
+        self._varied = VariedCheck(variations, arena.attempt(CHAMPION, workshop.file(FP32)), job.options)
 
     def _ask(
         self, candidate: Candidate, question: tuple[Any, ...], work: Callable[[], Any], always: bool
@@ -73,23 +72,23 @@ class Referee:
             self._feeds[batch] = self.job.feed(batch)
         return self._feeds[batch]
 
-    def gain(
-        self,
-        champion: Candidate,
-        challenger: Candidate,
-        cell: Cell,
-        careful: bool = True,
-        always: bool = False,
-    ) -> float:
-        """The challenger's speed over the champion's, or 0 if it cannot run."""
+    def speedup(self, candidate: Candidate, cell: Cell, always: bool = False) -> float | None:
+        """Over FP32, measured directly. It is shown, and decides nothing."""
 
-        def work() -> float:
-            race = self.arena.contest if careful else self.arena.duel
-            return race(
-                self.workshop.file(champion), self.workshop.file(challenger), cell, self.feed(cell.batch)
-            )
+        def work() -> float | None:
+            files = self.workshop.file(FP32), self.workshop.file(candidate)
+            return self.arena.speedup(*files, cell, self.feed(cell.batch))
 
-        return self._ask(challenger, ("gain", champion, cell), work, always) or 0.0
+        return self._ask(candidate, ("speedup", cell), work, always)
+
+    def contest(
+        self, champion: Candidate, challenger: Candidate, cell: Cell, always: bool = False
+    ) -> Contest:
+        def work() -> Contest:
+            baseline, held, new = map(self.workshop.file, (FP32, champion, challenger))
+            return self.arena.contest(baseline, held, new, cell, self.feed(cell.batch))
+
+        return Contest(*self._ask(challenger, ("contest", champion, cell), work, always) or ())
 
     def _batches(self, count: int) -> Iterator[Batch]:
         fixed = self.job.signature.fixed_batch
@@ -130,7 +129,7 @@ class Referee:
                     parity.passed, parity.failures = False, ["passes, but with too little margin"]
             if parity.passed and candidate != FP32 and (exact or count == len(self.rows)):
                 run, size_range = (
-                    self.arena.attempt(1, self.workshop.file(candidate)),
+                    self.arena.attempt(CHALLENGER, self.workshop.file(candidate)),
                     self.workshop.job.size_range,
                 )
                 if found := self._varied.first_mismatch(run, size_range, precision, parity.magnitudes):

@@ -10,7 +10,7 @@ from harness.errors import VariantError
 from harness.exporting import files
 from harness.exporting.exported import Exported
 from harness.exporting.making import build_job
-from harness.measure import machine
+from harness.measure import machine, schedule
 from harness.measure.lanes import Cell
 from harness.records.tuning import Tuning
 from harness.records.variants import VariantResult
@@ -18,7 +18,8 @@ from harness.runtimes.base import Variant
 from harness.runtimes.registry import ORT_FP32, ORT_LOADER
 from harness.storage import value_hash
 from harness.tuning.arena import Arena
-from harness.tuning.finish import choose_files, confirm
+from harness.tuning.confirmation import confirm
+from harness.tuning.finish import choose_files
 from harness.tuning.journal import Journal
 from harness.tuning.referee import Referee
 from harness.tuning.search import search
@@ -80,17 +81,21 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     given = replace(given, calibration=calibration, size_range=fp32.size_range).for_fp32_file()
     rows = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(job.signature.output_bytes))
     with ExitStack() as stack:
-        arena = Arena(variant.loader, job.options.timeout, stack)
+        arena = Arena(variant.loader, job.options.timeout, stack, seconds / 2)
         for_onnxruntime, cores = variant.loader == ORT_LOADER, machine.usable_cores()
         workshop = Workshop(given, ready, for_onnxruntime, cores, journal.folder, arena.rest, journal.pause)
-        outcomes = search(
-            Referee(job, workshop, arena, journal, rows), cells, QUICK_LOOK.count(exported.macs)
-        )
+        referee = Referee(job, workshop, arena, journal, rows)
+        outcomes = search(referee, cells, QUICK_LOOK.count(exported.macs))
+        journal.reserve(-seconds)  # a resumed search may still have to build what it chose
+        progress.step("Timing the choice afresh")
+        arena.rest()
+        arena.extra_seconds = schedule.extra_seconds(confirming)
+        confirmations = {
+            cell: confirm(referee, outcomes[cell], cell, confirming / len(cells)) for cell in cells
+        }
 
-    journal.reserve(-seconds)  # a resumed search may still have to build what it chose
-    chosen = choose_files(exported, workshop, variant, outcomes)
-    tuned = confirm(exported, workshop, chosen, outcomes, confirming)
-    results = [contender.result for contender in chosen.values()]
+    chosen = choose_files(exported, workshop, variant, confirmations)
+    results, tuned = [result for result, _ in chosen], [file for _, file in chosen]
     exported.store(results, [job.scratch / "tuned" / name for name in files.owned(results)])
     for each in tuned:
         each.out_of_time = journal.ran_out

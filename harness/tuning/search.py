@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from harness import progress
 from harness.measure.lanes import Cell
-from harness.records.tuning import Step
+from harness.measure.verdict import WORTH_A_LOSS
+from harness.records.tuning import Trial
 from harness.tuning import recovery, speed
 from harness.tuning.float_layers import find_float_layers
-from harness.tuning.line import Line
-from harness.tuning.referee import FP32, WORTH_KEEPING, Referee
+from harness.tuning.line import Change, Line
+from harness.tuning.referee import FP32, Referee
 from harness.tuning.workshop import Candidate
 
 FLOAT_SHARE, ACCURACY_SHARE, FLOAT_LAYERS_SHARE = 0.25, 0.7, 0.8
@@ -18,9 +19,10 @@ FEWEST_SENSITIVITY_ROWS = 8
 
 @dataclass
 class Outcome:
-    line: Line
-    floating: Line  # the fastest FP32 file, which a veto falls back to
-    reason: str | None = None  # why the answer is FP32, where it is
+    exact: Line  # the fastest FP32 file
+    lossy: Line | None  # the fastest other one that passes
+    trials: list[Trial]
+    reason: str  # why the answer is FP32, if it comes to that
 
 
 def _accurate_int8(
@@ -49,33 +51,29 @@ def _accurate_int8(
 
 
 def _final(referee: Referee, floating: Line, int8: Line | None, tried: Line | None, cell: Cell) -> Outcome:
-    """The ready files are always among the candidates, so the answer is never slower than they are."""
-    line = floating.branch()
-    line.trials = list((int8 or tried or floating).trials)
-    line.note("FP32", 1, referee.parity(FP32, 1, always=True))
-    if floating.best != FP32:
-        line.speedup = referee.gain(FP32, floating.best, cell, always=True)
-        line = line if line.speedup > 1 else Line(FP32, "FP32", trials=line.trials)
-    fastest_float, any_passed = line.branch(), int8 is not None
-    if int8 and referee.gain(line.best, int8.best, cell, always=True) > WORTH_KEEPING:
-        line = Line(int8.best, int8.name, int8.speedup, int8.parity, int8.steps, line.trials)
+    """The ready files are always among the candidates, so the answer is never surely slower than they are."""
+    best = {"fp32": floating} | ({"lower": int8} if int8 else {})
+    trials = [*(int8 or tried or floating).trials]
+    trials.append(Trial(name="FP32", speedup=1, parity=referee.parity(FP32, 1, always=True)))
     for key, ready in referee.workshop.ready.items():
         if (candidate := Candidate(ready=key)) == FP32 or not ready.result.serves(cell):
             continue
-        gain = referee.gain(line.best, candidate, cell, always=True)
-        parity = referee.parity(candidate, always=True) if gain > 1 or not referee.journal.ran_out else None
-        line.note(ready.label, gain * line.speedup, parity, referee.errors.get(candidate))
-        any_passed |= bool(parity and parity.passed) and ready.result.precision == "lower"
-        if parity and parity.passed and gain > WORTH_KEEPING:
-            line.speedup, line.steps = 1, []
-            line.advance(candidate, Step(change=ready.label, gain=line.trials[-1].speedup), parity)
-    reason = _why_fp32(referee, any_passed, tried) if referee.workshop.is_fp32(line.best) else None
-    return Outcome(line, fastest_float, reason)
+        rival = best.get(ready.result.precision)
+        speedup, leads = referee.contest((rival or floating).best, candidate, cell, always=True)
+        parity = referee.parity(candidate, always=True) if leads or not referee.journal.ran_out else None
+        trials.append(
+            Trial(name=ready.label, speedup=speedup, parity=parity, error=referee.errors.get(candidate))
+        )
+        if parity and parity.passed and (leads or not rival):
+            best[ready.result.precision] = Line(
+                candidate, ready.label, parity, [Change(ready.label, candidate)]
+            )
+    return Outcome(best["fp32"], best.get("lower"), trials, _why_fp32(referee, "lower" in best, tried))
 
 
 def _why_fp32(referee: Referee, any_passed: bool, tried: Line | None) -> str:
     if any_passed:
-        return "no lower-precision file that keeps parity is faster"
+        return f"no lower-precision file that keeps parity is surely {WORTH_A_LOSS - 1:.0%} faster"
     if referee.journal.ran_out:
         return "time ran out before a lower-precision file passed parity"
     if not tried or not tried.parity:
@@ -96,6 +94,6 @@ def search(referee: Referee, cells: list[Cell], rows: int) -> dict[Cell, Outcome
         if int8:
             int8.trials = int8.trials if number == 0 else []  # those were timed at the first cell
             with journal.stage(1 / (len(cells) - number)):
-                speed.speed_up(referee, int8, floating, cell)
+                speed.speed_up(referee, int8, cell)
         outcomes[cell] = _final(referee, floating, int8, tried if number == 0 or not int8 else None, cell)
     return outcomes

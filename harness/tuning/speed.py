@@ -1,6 +1,5 @@
 """Tries each rewrite where it matches, and keeps it where the whole model gets faster."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,11 +9,10 @@ from harness import progress
 from harness.graph.edit import settings, sizes
 from harness.graph.names import layer_of
 from harness.measure.lanes import Cell
-from harness.records.tuning import Step
 from harness.rewrites.base import Rewrite
 from harness.rewrites.catalog import ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, Move
-from harness.tuning.line import Line
-from harness.tuning.referee import FP32, WORTH_KEEPING, Referee
+from harness.tuning.line import Change, Line
+from harness.tuning.referee import Referee
 from harness.tuning.workshop import Candidate
 
 SWEEPS = 2  # one rewrite can make another pay
@@ -24,14 +22,14 @@ FP32_ROWS = 8  # its tolerance is so tight that a few rows show any fault
 
 
 def attempt(referee: Referee, line: Line, change: str, candidate: Candidate, cell: Cell, exact: bool) -> bool:
-    progress.tick(f"Batch {cell.batch}, threads {cell.threads}, at {line.speedup:.2f}×: {change}")
-    gain = referee.gain(line.best, candidate, cell)
+    progress.tick(f"Batch {cell.batch}, threads {cell.threads}: {change}")
+    speedup, gain = referee.contest(line.best, candidate, cell)
     rows = None if candidate.recipe else FP32_ROWS
-    parity = referee.parity(candidate, rows) if gain > WORTH_KEEPING and not exact else None
-    line.note(change, gain * line.speedup, line.parity if exact else parity, referee.errors.get(candidate))
-    if gain <= WORTH_KEEPING or (parity and not parity.passed):
+    parity = referee.parity(candidate, rows) if gain and not exact else None
+    line.note(change, speedup, line.parity if exact else parity, referee.errors.get(candidate))
+    if not gain or (parity and not parity.passed):
         return False
-    line.advance(candidate, Step(change=change, gain=gain), parity)
+    line.advance(Change(change, candidate, gain), parity)
     return True
 
 
@@ -87,16 +85,10 @@ def _try_in_float(referee: Referee, line: Line, cell: Cell) -> None:
             attempt(referee, line, f"{layer_of(layer.name)}: leave it in float", candidate, cell, exact=False)
 
 
-def speed_up(referee: Referee, line: Line, floating: Line, cell: Cell) -> None:
+def speed_up(referee: Referee, line: Line, cell: Cell) -> None:
     """Improves an INT8 line in place, for one batch size and thread count."""
-    gain = referee.gain(floating.best, line.best, cell, careful=False, always=True)
-    line.speedup = gain * (
-        1 if floating.best == FP32 else referee.gain(FP32, floating.best, cell, always=True)
-    )
-    counted = math.prod(step.gain or 1 for step in line.steps[len(floating.steps) :])
-    line.steps.insert(len(floating.steps), Step(change="quantize to INT8", gain=gain / counted))
     line.trials = [trial for trial in line.trials if trial.name != line.name]
-    line.note(line.name, line.speedup, line.parity)
+    line.note(line.name, referee.speedup(line.best, cell, always=True), line.parity)
     for _ in range(SWEEPS):
         before = line.best
         if referee.workshop.for_onnxruntime:

@@ -17,11 +17,9 @@ import psutil
 
 from harness.errors import VariantError
 from harness.progress import log
+from harness.worker.environment import known_environment
 
 CRASH_OUTPUT_BYTES = 300
-# glibc would hand each large tensor back to the kernel, and a worker that is not timed would
-# spend its time on page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 class Worker:
@@ -34,12 +32,15 @@ class Worker:
         self.timeout = timeout
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        python, environment = sys.executable, known_environment() | (environment or {})
+        if sys.platform == "win32":  # a venv's python.exe only starts the real one, which has to be suspended
+            python, environment["__PYVENV_LAUNCHER__"] = sys._base_executable, python
         self._process = psutil.Popen(
-            [sys.executable, "-P", "-m", "harness.worker"],
+            [python, "-P", "-m", "harness.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if os.environ.get("HARNESS_DEBUG") else self._output,
-            env={**os.environ, "PYTHONPATH": search_path, **(environment or {})},
+            env=environment | {"PYTHONPATH": search_path},
             start_new_session=True,  # Ctrl-C goes to the parent alone, which then ends its workers
         )
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
