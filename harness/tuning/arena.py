@@ -21,7 +21,6 @@ from harness.tuning.contest import Contests
 DUEL_SECONDS = 0.05
 FEWEST_PASSES = 3
 CHAMPION, CHALLENGER, BASELINE = range(3)  # the workers that usually hold them
-PLAINLY_FASTER = 1.4  # this shows even through a disturbance
 
 
 class Contest(NamedTuple):
@@ -117,8 +116,7 @@ class Arena:
             files = dict(zip(sides, (champion, challenger), strict=True))
             files |= {} if rounds or champion == baseline else {BASELINE: baseline}
             rounds.append(self._round(files, cell, feed, DUEL_SECONDS))
-            ratio = _ratio(rounds[-1], challenger, champion)
-            return 0 if ratio.disturbed and ratio.value < PLAINLY_FASTER else math.log(ratio.value)
+            return math.log(_clean_value(_ratio(rounds[-1], challenger, champion)) or 1)  # spoiled: no gain
 
         gain = self._contests[cell].gain(duel)
         return Contest(_clean_value(_ratio(rounds[0], challenger, baseline)), gain)
