@@ -65,9 +65,9 @@ def _is_sure(lead: stats.Ratio, least: float) -> bool:
     return always_ahead or lead.low > (PLAIN_LEAD if lead.disturbed else least)
 
 
-def is_worth_a_loss(lead: stats.Ratio | None) -> bool:
+def is_worth_a_loss(lead: stats.Ratio) -> bool:
     """For the lead of a lossy variant over the best exact one."""
-    return lead is not None and _is_sure(lead, WORTH_A_LOSS)
+    return _is_sure(lead, WORTH_A_LOSS)
 
 
 def choose(

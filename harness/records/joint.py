@@ -60,9 +60,7 @@ class Joint(Stored):
                         precision=variant.precision,
                         parity=variant.parity,
                         cost_per_million=None if price is None else price * hours_per_million,
-                        disturbed=any(
-                            (t.batch, t.threads) == (choice.batch, choice.threads) for t in run.too_busy
-                        ),
+                        disturbed=run.was_too_busy_for(choice),
                         **timing.model_dump(include=set(Best.model_fields), exclude={"disturbed"}),
                     )
                 )

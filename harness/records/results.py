@@ -124,6 +124,9 @@ class Results(Stored):
         """The timings of usable variants that other programs spoiled."""
         return [t for t in self.timings if t.disturbed and self.variant(t.variant).status != "rejected"]
 
+    def was_too_busy_for(self, choice: Recommendation) -> bool:
+        return any((t.batch, t.threads) == (choice.batch, choice.threads) for t in self.too_busy)
+
     def each_file(self) -> list[VariantResult]:
         """The variants, with the files of a tuned one in its place."""
         return [part for variant in self.variants for part in variant.tuned_files or [variant]]

@@ -34,7 +34,7 @@ def _choices(results: Results) -> Iterator[str]:
         if choice.best_onnx_file:
             timing = results.timing(str(choice.best_onnx_variant), choice.batch, choice.threads)
             yield (
-                f"The best file for onnxruntime at {figures.cells([choice])} is "
+                f"The best file for onnxruntime at {figures.cell(choice.batch, choice.threads)} is "
                 f"{choice.best_onnx_file}, at {figures.speedup(timing)}."
             )
     for name, choices in passed_over.items():

@@ -183,12 +183,12 @@ def plot_trade_off(tuned: TunedFile, path: Path) -> None:
     exact, lossy = [], []
     for number, trial in enumerate(tuned.trials, 1):
         if trial.speedup and trial.parity and (level := trial.parity.sqnr_db) is not None:
-            exact += [(number, trial, 0.0)] * (level >= FP32_DB)
-            lossy += [(number, trial, level)] * (level < FP32_DB)
-    speedups, levels = (
-        [1, *(trial.speedup or 1 for _, trial, _ in exact + lossy)],
-        [point[2] for point in lossy],
-    )
+            if level >= FP32_DB:
+                exact.append((number, trial, 0.0))
+            else:
+                lossy.append((number, trial, level))
+    speedups = [1, *(trial.speedup or 1 for _, trial, _ in exact + lossy)]
+    levels = [level for _, _, level in lossy]
     with _figure(path, 7, 4.2) as figure:
         strip, panel = figure.subplots(2, sharex=True, height_ratios=[1, 5])
         strip.set(ylim=(-1, 1), xlim=(min(speedups) / 1.15, max(speedups) * 1.15))

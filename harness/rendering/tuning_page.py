@@ -68,7 +68,7 @@ def _headline(tuning: Tuning) -> str:
             "missed: run it again when other programs have finished."
         )
     first = tuning.files[0]
-    what = f"At {figures.cells([first])}, ship {first.file}"
+    what = f"At {figures.cell(first.batch, first.threads)}, ship {first.file}"
     if first.speedup_low == first.speedup_high == 1:
         return f"{what}: it is the FP32 file, since nothing was surely better."
     return f"{what}: {figures.speedup(first)} as fast as the FP32 file; effect on accuracy: {_cost(first)}."

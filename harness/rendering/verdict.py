@@ -40,7 +40,7 @@ def _headline(results: Results) -> str:
 
 def _doubts(results: Results, choice: Recommendation) -> Iterator[str]:
     variant = chosen(results, choice)
-    if any((row.batch, row.threads) == (choice.batch, choice.threads) for row in results.too_busy):
+    if results.was_too_busy_for(choice):
         yield TOO_BUSY
     elif choice.in_doubt:
         yield f"not surely faster than {some(choice.in_doubt, 2)}"

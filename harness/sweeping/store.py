@@ -51,6 +51,7 @@ class Store:
     def left_for(
         self, machine: Machine, still_true: Callable[[Entry, Results], bool] | None = None
     ) -> list[Entry]:
+        """`still_true` checks every file itself. Without it, only the recommended ones are looked for."""
         left = []
         for entry in [entry for entry in self.plan.entries if entry.name in self.fingerprints]:
             place = self.place(entry, machine)
@@ -58,8 +59,7 @@ class Store:
             if (
                 done is None
                 or done.machine.versions != machine.versions
-                or not self._has_its_files(done)
-                or (still_true and not still_true(entry, done))
+                or not (still_true(entry, done) if still_true else self._has_its_files(done))
             ):
                 left.append(entry)
                 self._outdated.add(place)

@@ -89,8 +89,9 @@ class Arena:
         """`files` says which worker takes which. The slices are named by path."""
         self._start(files)
         lanes = [self._lane(side, path, cell.threads) for side, path in files.items()]
+        cores = machine.allowed_cores()[: cell.threads]
         for lane in lanes:
-            lane.pin(machine.allowed_cores()[: cell.threads])
+            lane.pin(cores)
         calls = {lane.key: self._call(lane, "warm_up", cell.batch, feed).steady_call for lane in lanes}
         seconds = max(seconds, FEWEST_PASSES * sum(map(schedule.slice_cost, calls.values())))
         visit = visitor(lanes, {cell: calls}, self.order)
