@@ -31,10 +31,14 @@ def without_warnings() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def resolve_for_good(name: str) -> Any:
+def import_for_good(module: str) -> None:
     """For our own processes, which keep all that they import: later collections pass over it too."""
-    if name.partition(":")[0] not in sys.modules:
+    if module not in sys.modules:
         with without_collecting():
-            pkgutil.resolve_name(name)
+            pkgutil.resolve_name(module)
             gc.freeze()
+
+
+def resolve_for_good(name: str) -> Any:
+    import_for_good(name.partition(":")[0])
     return pkgutil.resolve_name(name)

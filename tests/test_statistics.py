@@ -170,14 +170,14 @@ def test_players_take_equal_turns_in_random_order_until_time_is_up():
 def test_spoiled_passes_are_run_again_within_the_extra_time(busy_until, least, most):
     clock = FakeClock()
 
-    def visit(cell, seconds, again):
+    def visit(cell, seconds, again, quick):
         def play(player):
             clock.now += 0.01
             return stats.Slice(1, np.ones(1), 1, waited=float(clock.now < busy_until and player == "b"))
 
         return schedule.alternate("ab", play, seconds, random.Random(0), clock)
 
-    passes, extra = schedule.play_round([("small", 1), ("large", 1)] * 2, "ab", visit, 10, clock)
+    passes, extra = schedule.play_round([("small", 1), ("large", 1)] * 2, "ab", visit, 10, clock, {})
     assert least <= extra <= most
     assert [stats.speedup([each], "b", "a").disturbed for each in passes.values()] == [busy_until == 99] * 2
 

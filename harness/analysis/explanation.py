@@ -1,5 +1,6 @@
 """Chooses what to explain, and has a worker do it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from harness import progress
@@ -19,8 +20,14 @@ SAMPLES = Budget(2 * 10**10, 4, 256)  # MACs, for each layer's trial
 CALIBRATION = Budget(16 * 10**10, 32, 4096)
 
 
-def explain_speed(exported: Exported, contender: Contender, cell: Cell) -> Explanation:
+def explain_speed(
+    exported: Exported, contender: Contender, cell: Cell, meanwhile: Callable[[], None] = lambda: None
+) -> Explanation:
+    """`meanwhile` runs while the worker starts."""
     job, path = exported.job, contender.target.path
+    job.worker.submit("harness.imports:import_for_good", "harness.analysis.speed")
+    meanwhile()
+    job.worker.result()
     return job.worker.call(
         "harness.analysis.speed:explain_speed",
         *(job.model.label, contender.result.name, path, exported.folder / FP32_FILE),
@@ -42,7 +49,9 @@ def add_accuracy(exported: Exported, explanation: Explanation) -> Explanation:
     )
 
 
-def explain_briefly(exported: Exported, results: Results) -> Explanation | None:
+def explain_briefly(
+    exported: Exported, results: Results, meanwhile: Callable[[], None]
+) -> Explanation | None:
     """For the report: the time of a plain INT8 file, at the largest batch size on the fewest threads."""
     contenders = {contender.result.name: contender for contender in exported.contenders()}
     contender = next((contenders[name] for name in BY_PREFERENCE if name in contenders), None)
@@ -50,7 +59,7 @@ def explain_briefly(exported: Exported, results: Results) -> Explanation | None:
         return None
     cell = Cell(max(t.batch for t in results.timings), min(t.threads for t in results.timings))
     try:
-        explanation = explain_speed(exported, contender, cell)
+        explanation = explain_speed(exported, contender, cell, meanwhile)
     except VariantError as error:
         results.notes.append(f"The layers could not be profiled: {error}")
         return None

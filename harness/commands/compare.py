@@ -12,7 +12,7 @@ from harness.job.job import Job, open_job
 from harness.options import parse_options
 from harness.records.results import Results
 from harness.records.tuning import Tuning
-from harness.rendering.pages import write_results
+from harness.rendering.pages import import_ahead, write_results
 from harness.runtimes.registry import ORT_TUNED
 
 
@@ -46,5 +46,5 @@ def run_compare(models: list[Any], options: dict[str, Any], write: bool = False)
             job.start_again()
         exported = export_first(job, names, timing=True)
         results = run_comparison(job, exported.contenders(), exported.shown, [job.model.label], exported)
-        results.explanation = explain_briefly(exported, results)
+        results.explanation = explain_briefly(exported, results, meanwhile=import_ahead)
         return finish(results, job)

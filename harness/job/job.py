@@ -36,6 +36,7 @@ from harness.scratch import scratch_folder
 from harness.sources import processors
 from harness.sources.facts import Facts, InputSpec, Model
 from harness.sources.resolve import HUB_PREFIX, resolve
+from harness.worker import launch
 from harness.worker.environment import KEEP_FREED_MEMORY
 from harness.worker.process import Worker
 
@@ -93,7 +94,9 @@ class Job:
         if line not in self._workers or not self._workers[line].alive:
             # Its temporary files go in the scratch folder, so that a kill leaves nothing else.
             environment = KEEP_FREED_MEMORY | {"TMPDIR": str(self.scratch)}
-            self._workers[line] = self._stack.enter_context(Worker(self.options.timeout, environment))
+            self._workers[line] = self._stack.enter_context(
+                Worker(self.options.timeout, launch.start(environment))
+            )
         return self._workers[line]
 
     @property

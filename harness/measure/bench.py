@@ -36,11 +36,15 @@ class _Held:
 _held: list[_Held] = []
 
 
+def imports(target: Target, loader: str) -> list[str]:
+    from_hub = target.module and target.module.form == "hub"
+    return [loader, "harness.sources.hub_model"] if from_hub else [loader]
+
+
 def import_runtime(loader: str, target: Target) -> int | None:
     """Returns the memory that the runtime takes with no model."""
-    resolve_for_good(loader)
-    if target.module and target.module.form == "hub":
-        resolve_for_good("harness.sources.hub_model")
+    for name in imports(target, loader):
+        resolve_for_good(name)
     return facilities.memory("VmRSS")
 
 

@@ -2,24 +2,27 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness import limits
 from harness.errors import HarnessError, Unavailable
-from harness.measure import machine, schedule, stats
+from harness.measure import bench, machine, schedule, stats
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
+from harness.worker import launch
 from harness.worker.environment import KEEP_FREED_MEMORY
 from harness.worker.process import Worker
 
 CALLS_KEPT_PER_SLICE = 256
+REST_SECONDS = 0.02  # after which a host may give idle cores another place
 HUNG_PAST_SECONDS, HUNG_PAST_FACTOR = 30.0, 200
+TORCH_RUNTIME = "harness.runtimes.torch_eager"
 RUNTIME_BYTES = 300 * 2**20
 COPIES_OF_WEIGHTS = 3  # the file, the runtime's packed copy, and room for activations
 
@@ -41,6 +44,11 @@ class Contender:
     @property
     def key(self) -> str:
         return self.result.key
+
+    @property
+    def shares_imports(self) -> bool:
+        """PyTorch is slow to import, and safe to fork until it has run."""
+        return self.loader.startswith("harness.runtimes.torch")
 
     def enters(self, cell: Cell) -> bool:
         return self.result.runs and self.result.serves(cell)
@@ -114,20 +122,37 @@ class Lane:
 
 @contextmanager
 def open_lanes(
-    contenders: Sequence[Contender], timeout: float, hash_seed: int = 0, timed: bool = True
+    contenders: Sequence[Contender],
+    timeout: float,
+    hash_seed: int = 0,
+    timed: bool = True,
+    may_fork: bool = True,
 ) -> Iterator[list[Lane]]:
-    """A fresh process for each contender, with its runtime imported."""
+    """A fresh process for each contender, with its runtime imported. A fork's memory cannot be measured."""
     # One hash seed for all gives their interpreters the same luck with dictionary layout.
     environment = {"PYTHONHASHSEED": str(hash_seed), "OPENBLAS_NUM_THREADS": "1"}
     environment["HF_HUB_OFFLINE"] = "1"  # the model is in the cache by now, and must not change mid-run
     environment |= {} if timed else KEEP_FREED_MEMORY
+    forked = [place for place, contender in enumerate(contenders) if may_fork and contender.shares_imports]
     with ExitStack() as workers:
-        lanes = [Lane(c, workers.enter_context(Worker(timeout, environment))) for c in contenders]
-        for lane in lanes:
+        lanes: dict[int, Lane] = {}
+
+        def open_lane(place: int, child: launch.Child) -> None:
+            lane = lanes[place] = Lane(contenders[place], workers.enter_context(Worker(timeout, child)))
             lane.submit("import_runtime", lane.contender.loader, lane.contender.target)
-        for lane in lanes:
+
+        for place in range(len(contenders)):
+            if place not in forked:
+                open_lane(place, launch.start(environment))
+        if forked:
+            modules = [bench.__name__, *bench.imports(contenders[forked[0]].target, TORCH_RUNTIME)]
+            for place, child in zip(
+                forked, launch.start_copies(len(forked), modules, environment), strict=True
+            ):
+                open_lane(place, child)
+        for lane in lanes.values():
             lane.runtime_bytes = lane.result(max(timeout, 120))
-        yield lanes
+        yield [lanes[place] for place in sorted(lanes)]
 
 
 def load_together(lanes: Iterable[Lane], threads: int) -> None:
@@ -140,11 +165,17 @@ def load_together(lanes: Iterable[Lane], threads: int) -> None:
 
 def visitor(
     lanes: Sequence[Lane], call_seconds: Mapping[Cell, Mapping[str, float]], order: random.Random
-) -> Callable[[Cell, float, bool], stats.Round]:
+) -> schedule.Visit[Cell]:
     """For `schedule.play_round`. `call_seconds` has the rough time of each lane that is warmed up."""
     cores = machine.cores_of_one_kind()
 
-    def visit(cell: Cell, seconds: float, again: bool) -> stats.Round:
+    def visit(cell: Cell, seconds: float, again: bool, quick: Mapping[str, float]) -> stats.Round:
+        def rest_if_slowed(one: stats.Pass) -> None:
+            # Just after a rest, threads wait for their cores to wake. Another one would keep that up.
+            awake = all(taken.had_cpu for taken in one.values())
+            if cell.threads > 1 and awake and stats.is_slowed(one, quick):
+                sleep(REST_SECONDS)
+
         if again and cell.threads == 1:  # another core may be free
             core = order.choice(cores)
             for lane in lanes:
@@ -157,6 +188,7 @@ def visitor(
             seconds,
             order,
             perf_counter,
+            rest_if_slowed,
         )
 
     return visit

@@ -9,6 +9,8 @@ from harness.measure import stats
 
 Key = TypeVar("Key", bound=Hashable)
 Sample = TypeVar("Sample")
+# Takes a cell, its seconds, whether it is a second try, and each variant's quick time so far.
+Visit = Callable[[Key, float, bool, Mapping[str, float]], stats.Round]
 
 SLICE_SECONDS = 0.002
 LEAD_IN_SECONDS = 0.0005
@@ -16,8 +18,9 @@ NO_LEAD_IN_PAST = 0.25  # refilling the caches is then under 1% of a call
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
 PASSES_PER_ROUND = 3
 MOST_VISITS = 4
-START_UP_SHARE, START_UP_SECONDS = 0.33, 5.0
-CLEAN_SHARE = 0.7  # of a round's planned passes. Spoiled ones are run again until it has that many
+START_UP_SHARE, START_UP_SECONDS = 0.3, 5.0
+# Spoiled passes are run again until a round has this share of those planned, or this many.
+CLEAN_SHARE, AMPLE_PASSES = 0.7, 16
 SHORT_RUN_FACTOR, SHORT_RUN_EXTRA_SECONDS = 10, 20.0
 WIDEST_INTERVAL = 0.08  # on either side
 
@@ -77,31 +80,49 @@ def _clean_passes(passes: stats.Round, players: Sequence[str]) -> int:
 def play_round(
     planned: Sequence[tuple[Key, float]],
     players: Sequence[str],
-    visit: Callable[[Key, float, bool], stats.Round],
+    visit: Visit[Key],
     extra: float,
     clock: Callable[[], float],
+    earlier: Mapping[Key, Sequence[stats.Round]],
 ) -> tuple[dict[Key, stats.Round], float]:
-    """The planned visits, and then more where passes were spoiled. Also returns the extra seconds taken.
-
-    `visit` takes a cell, its seconds, and whether it is a second try.
-    """
+    """The planned visits, and then more where passes were spoiled. Also returns the extra seconds taken."""
     passes: dict[Key, stats.Round] = {cell: [] for cell, _ in planned}
+    quick = {cell: stats.quick_seconds(earlier.get(cell, [])) for cell in passes}
+
+    def play(cell: Key, seconds: float, again: bool) -> bool:
+        more = visit(cell, seconds, again, quick[cell])
+        quick[cell] = stats.quick_seconds([*earlier.get(cell, []), passes[cell], more])
+        (passes[cell],) = stats.mark_slowed([passes[cell] + more], quick[cell])
+        return bool(more)
+
     for cell, seconds in planned:
-        passes[cell] += visit(cell, seconds, False)
-    wanted, start = {cell: round(CLEAN_SHARE * len(each)) for cell, each in passes.items()}, clock()
+        play(cell, seconds, again=False)
+    wanted = {cell: min(AMPLE_PASSES, round(CLEAN_SHARE * len(each))) for cell, each in passes.items()}
+    start = clock()
     lengths, turn = dict(planned), 0
     while clock() - start < extra:
         if not (owed := [cell for cell in passes if _clean_passes(passes[cell], players) < wanted[cell]]):
             break
         cell, turn = owed[turn % len(owed)], turn + 1
-        more = visit(cell, min(lengths[cell] / 2, extra - (clock() - start)), True)
-        passes[cell] += more
-        wanted[cell] *= bool(more)
+        if not play(cell, min(lengths[cell] / 2, extra - (clock() - start)), again=True):
+            wanted[cell] = 0
     return passes, clock() - start if turn else 0
 
 
+def _speedups(rounds: Sequence[stats.Round], players: Sequence[str]) -> list[stats.Ratio]:
+    return [ratio for player in players[1:] if (ratio := stats.speedup(rounds, player, players[0]))]
+
+
+def judged(rounds: Sequence[stats.Round], players: Sequence[str]) -> list[stats.Round]:
+    """With the slowed passes marked, unless the machine was seldom in any other state."""
+    marked = stats.mark_slowed(rounds, stats.quick_seconds(rounds))
+    if any(ratio.disturbed for ratio in _speedups(marked, players)):
+        return stats.mark_slowed(rounds, {})
+    return marked
+
+
 def needs_another_round(rounds: Sequence[stats.Round], players: Sequence[str]) -> bool:
-    ratios = filter(None, (stats.speedup(rounds, player, players[0]) for player in players[1:]))
+    ratios = _speedups(stats.mark_slowed(rounds, stats.quick_seconds(rounds)), players)
     return any(
         ratio.disturbed or len(ratio.per_round) < FEWEST_ROUNDS or ratio.half_width > WIDEST_INTERVAL
         for ratio in ratios
@@ -114,6 +135,7 @@ def alternate(
     seconds: float,
     order: random.Random,
     clock: Callable[[], float],
+    after_pass: Callable[[dict[Key, Sample]], None] = lambda _: None,
 ) -> list[dict[Key, Sample]]:
     """Passes in which each player takes one slice, in a new random order. One that fails drops out."""
     passes: list[dict[Key, Sample]] = []
@@ -123,6 +145,7 @@ def alternate(
         samples = {player: sample for player in playing if (sample := play(player)) is not None}
         passes.append(samples)
         playing = list(samples)
+        after_pass(samples)
         if (clock() - start) * (1 + 0.5 / len(passes)) >= seconds:  # the nearest whole number of passes
             break
     return passes

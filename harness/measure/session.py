@@ -72,14 +72,16 @@ class _Session:
             start_up = self._run_round(
                 schedule.share_time((seconds - done) / (planned - self.round), self._doubts())
             )
-            if self.round == 1:
-                planned = schedule.count_rounds(seconds, start_up, self.pass_seconds)
+            if self.round <= 2:  # the second can be quicker to start
+                planned = schedule.count_rounds(seconds, start_up, self.pass_seconds / self.round)
         share = seconds / planned / len(self.cells)
         while (owed := self._owed()) and start_up + share * len(owed) <= self._extra_left:
             progress.tick(f"Timing: round {self.round + 1}, in place of a spoiled one")
             start, before = perf_counter(), measurement.extra_seconds
             self._run_round(dict.fromkeys(owed, share))
             measurement.extra_seconds = before + perf_counter() - start
+        for cell, rounds in measurement.rounds.items():
+            measurement.rounds[cell] = schedule.judged(rounds, self._players())
         return measurement
 
     @property
@@ -106,8 +108,9 @@ class _Session:
     def _doubts(self) -> dict[Cell, float]:
         if self.round < 2 or len(self.cells) == 1:
             return dict.fromkeys(self.cells, 1.0)
+        players = self._players()
         return {
-            cell: stats.doubt(past, self._players(), self.options.max_slowdown)
+            cell: stats.doubt(schedule.judged(past, players), players, self.options.max_slowdown)
             for cell, past in self.measurement.rounds.items()
         }
 
@@ -119,7 +122,8 @@ class _Session:
             self.workers.close()
             seed = self.order.randrange(2**32)
             started = self.order.sample(running, len(running))
-            self.lanes = self.workers.enter_context(open_lanes(started, self.options.timeout, seed))
+            lanes = open_lanes(started, self.options.timeout, seed, may_fork=self.round > 0)
+            self.lanes = self.workers.enter_context(lanes)
         # In a new order each round: the order decides who gets which memory pages.
         return self.order.sample(self.lanes, len(self.lanes))
 
@@ -185,7 +189,7 @@ class _Session:
         start, planned = perf_counter(), schedule.visits(shares, costs, self.order)
         # Half of what is left, so that a later round can outlast a disturbance too.
         played, extra = schedule.play_round(
-            planned, self._players(), visit, self._extra_left / 2, perf_counter
+            planned, self._players(), visit, self._extra_left / 2, perf_counter, measurement.rounds
         )
         measurement.seconds += perf_counter() - start
         measurement.extra_seconds += extra

@@ -1,14 +1,20 @@
 """From timed slices to ratios with intervals. docs/timing.md gives the reasons."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from harness.arrays import Array
 
 DISTURBED_PAST = 0.05  # of a slice, spent waiting for a CPU
+# A pass is slowed if most variants take this much over their quick time, and they differ this much in it.
+SLOWED_PAST, UNEVEN_PAST = 1.08, 1.05
+QUICK_PERCENTILE = 5
+QUICKEST_SHARE = 0.25  # of a round's slices
 ENOUGH_CLEAN_PAIRS = 8  # in a round; or else over a quarter of its pairs
 FEWEST_CLEAN_ROUNDS = 3
 # A round is bad if it lies this far from the median of the rounds, both in their own spread and at all.
@@ -24,10 +30,15 @@ class Slice:
     calls: Array  # seconds, for an even sample of its calls
     count: int
     waited: float | None = None
+    slowed: bool = False  # with its whole pass, by something that Linux does not see
+
+    @property
+    def had_cpu(self) -> bool:
+        return self.waited is None or self.waited <= DISTURBED_PAST
 
     @property
     def clean(self) -> bool:
-        return self.waited is None or self.waited <= DISTURBED_PAST
+        return self.had_cpu and not self.slowed
 
 
 Pass = dict[str, Slice]  # one slice of each variant, taken one after the other
@@ -47,10 +58,41 @@ class Ratio:
         return math.log(self.high / self.low) / 2
 
 
-def _middle_mean(values: Sequence[float]) -> float:
-    """The mean of the middle half."""
-    cut = (len(values) + 1) // 4
-    return float(np.mean(sorted(values)[cut : len(values) - cut]))
+def quick_seconds(rounds: Sequence[Round]) -> dict[str, float]:
+    """What a call of each variant takes when the machine is at its best."""
+    times = defaultdict(list)
+    for passes in rounds:
+        for one in passes:
+            for variant, taken in one.items():
+                if taken.had_cpu:
+                    times[variant].append(taken.median)
+    return {variant: float(np.percentile(own, QUICK_PERCENTILE)) for variant, own in times.items()}
+
+
+def is_slowed(one: Pass, quick: Mapping[str, float]) -> bool:
+    """A host can move a guest's cores apart. An even slowdown, as from heat, leaves the ratios right."""
+    factors = [taken.median / quick[name] for name, taken in one.items() if taken.had_cpu and name in quick]
+    if len(factors) < 2:
+        return False
+    return statistics.median_low(factors) > SLOWED_PAST and max(factors) > UNEVEN_PAST * min(factors)
+
+
+def mark_slowed(rounds: Sequence[Round], quick: Mapping[str, float]) -> list[Round]:
+    """Against no quick times, none is slowed."""
+
+    def marked(one: Pass) -> Pass:
+        slowed = is_slowed(one, quick)
+        if all(taken.slowed == slowed for taken in one.values()):
+            return one
+        return {variant: replace(taken, slowed=slowed) for variant, taken in one.items()}
+
+    return [[marked(one) for one in passes] for passes in rounds]
+
+
+def _round_seconds(slices: Sequence[Slice]) -> float:
+    """The mean of the quickest, since a disturbance only adds time."""
+    count = max(2, round(QUICKEST_SHARE * len(slices)))
+    return statistics.geometric_mean(sorted(taken.median for taken in slices)[:count])
 
 
 def clean_pairs(passes: Round, first: str, second: str) -> list[Pass]:
@@ -60,8 +102,10 @@ def clean_pairs(passes: Round, first: str, second: str) -> list[Pass]:
 def _log_ratio(passes: Round, slow: str, fast: str, via: str | None) -> float | None:
     """None for a spoiled round. Where nearly every pair was seen to be disturbed, the rest were too."""
     if met := sum(slow in each and fast in each for each in passes):
-        pairs = [math.log(p[slow].median / p[fast].median) for p in clean_pairs(passes, slow, fast)]
-        return _middle_mean(pairs) if len(pairs) >= min(ENOUGH_CLEAN_PAIRS, met // 4 + 1) else None
+        pairs = clean_pairs(passes, slow, fast)
+        if len(pairs) < min(ENOUGH_CLEAN_PAIRS, met // 4 + 1):
+            return None
+        return math.log(_round_seconds([p[slow] for p in pairs]) / _round_seconds([p[fast] for p in pairs]))
     if via is None:
         return None
     # They were held in memory at different times, each beside the baseline.
@@ -122,10 +166,11 @@ def slices_of(rounds: Sequence[Round], variant: str) -> Iterator[Slice]:
 
 
 def typical_seconds(rounds: Sequence[Round], variant: str) -> float:
-    """The median of its undisturbed slices, or else its quickest, since a disturbance only adds time."""
-    slices = list(slices_of(rounds, variant))
-    clean = [each.median for each in slices if each.clean]
-    return float(np.median(clean)) if clean else min(each.median for each in slices)
+    """The median of its rounds, or else its quickest slice, if none was clean."""
+    clean = [[taken for taken in slices_of([passes], variant) if taken.clean] for passes in rounds]
+    if not any(clean):
+        return min(taken.median for taken in slices_of(rounds, variant))
+    return statistics.median(_round_seconds(slices) for slices in clean if slices)
 
 
 def percentiles(rounds: Sequence[Round], variant: str) -> dict[int, float]:

@@ -59,7 +59,8 @@ class Explanation(Stored):
         self.fp32_us, self.variant_us = fp32_us, variant_us
         for layer in self.layers:
             layer.fp32_us, layer.variant_us = layer.fp32_us * fp32_factor, layer.variant_us * factor
-            if layer.gmacs_per_second:
+            if layer.gmacs_per_second and layer.share_of_peak:
                 layer.gmacs_per_second /= factor
+                layer.share_of_peak /= factor
         for finding in self.findings:
             finding.cost_us *= fp32_factor if finding.fault == "denormals" else factor

@@ -64,7 +64,7 @@ class Serving(BaseModel):
 
 class Noise(BaseModel):
     slice_spread: float  # the typical difference between neighbouring slices of one variant
-    disturbed_share: float | None  # of slices, in which another program took the CPU
+    disturbed_share: float | None  # of slices, that another program or the host spoiled
     processes: int
     timing_seconds: float
     extra_seconds: float = 0  # spent on running spoiled passes and rounds again

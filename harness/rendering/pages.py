@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from harness.imports import without_collecting
 from harness.output_folder import OutputFolder
 from harness.records.base import Stored
 from harness.records.explanation import Explanation
@@ -21,6 +22,13 @@ from harness.rendering.results_page import LATENCY_PLOT, SPEEDUP_PLOT, results_p
 from harness.rendering.tuning_page import trade_off_plot, tuning_page
 
 CSV_COLUMNS = [name for name in Timing.model_fields if not name.startswith(("process_", "versus_"))]
+
+
+def import_ahead() -> None:
+    with without_collecting():
+        import pandas  # noqa: F401
+
+        from harness.rendering import plots  # noqa: F401
 
 
 @contextmanager

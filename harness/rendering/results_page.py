@@ -30,7 +30,7 @@ def by_batch(results: Results, show: Callable[[Timing], str]) -> Table:
 
 def _speed(results: Results) -> Iterator[Block]:
     yield Heading("Latency")
-    yield Text("The median time of one call, for a whole forward pass.")
+    yield Text("The median time of one undisturbed call, for a whole forward pass.")
     yield by_batch(results, lambda timing: figures.duration(timing.median_us, figures.digits_of(timing)))
     yield Picture(LATENCY_PLOT, "The time of a call against batch size")
     yield Text(f"The speedup over {results.baseline}, with its 95% interval.")
@@ -196,9 +196,7 @@ def _machine(results: Results) -> Iterator[str]:
             "Versions: " + ", ".join(f"{name} {version}" for name, version in machine.versions.items()) + "."
         )
     if noise := results.noise:
-        disturbed = (
-            f", and another program took the CPU in {figures.percent(noise.disturbed_share, 1)} of slices"
-        )
+        disturbed = f", and {figures.percent(noise.disturbed_share, 1)} of slices were disturbed and left out"
         yield (
             f"Noise: a variant's time moved by {figures.percent(noise.slice_spread, 1)} between slices"
             f"{disturbed if noise.disturbed_share is not None else ''}. "

@@ -96,7 +96,7 @@ class Arena:
         seconds = max(seconds, FEWEST_PASSES * sum(map(schedule.slice_cost, calls.values())))
         visit = visitor(lanes, {cell: calls}, self.order)
         played, extra = schedule.play_round(
-            [(cell, seconds)], list(calls), visit, self.extra_seconds / 2, perf_counter
+            [(cell, seconds)], list(calls), visit, self.extra_seconds / 2, perf_counter, {}
         )
         self.extra_seconds -= extra
         for lane in lanes:
@@ -134,4 +134,4 @@ class Arena:
             rounds.append(self._round(files, cell, feed, share))
             if len(rounds) > schedule.FEWEST_ROUNDS:
                 self.extra_seconds = extra - (perf_counter() - start)
-        return rounds
+        return schedule.judged(rounds, names)

@@ -33,10 +33,29 @@ class Forward(logging.Handler):
         send(self.channel, "log", (record.levelno, record.getMessage()))
 
 
+def become_copies(modules: list[str], descriptors: list[int]) -> None:
+    """Returns in each copy, with the next three descriptors as its standard streams."""
+    pids = os.dup(1)
+    os.dup2(2, 1)
+    for module in modules:
+        resolve_for_good(module)
+    for first in range(0, len(descriptors), 3):
+        if pid := os.fork():
+            os.write(pids, b"%d " % pid)
+            continue
+        os.setsid()
+        for standard, descriptor in enumerate(descriptors[first : first + 3]):
+            os.dup2(descriptor, standard)
+        for descriptor in (pids, *descriptors):
+            os.close(descriptor)
+        return
+    os._exit(0)
+
+
 def main() -> None:
-    if sys.platform == "linux":
-        # A suspended worker would never notice that its parent was killed.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.argv[1:]:
+        become_copies(sys.argv.pop(1).split(","), [int(each) for each in sys.argv[1:]])
+        del sys.argv[1:]
     # Models may print or read, so the pipes move off the standard streams.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -45,6 +64,9 @@ def main() -> None:
     log.addHandler(Forward(replies))
     log.setLevel(logging.DEBUG)
     log.propagate = False
+    # A suspended worker would never notice that its parent was killed. A copy is adopted by now.
+    if requests.peek(1) and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     while requests.peek(1):
         request = pickle.load(requests)
         try:

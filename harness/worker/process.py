@@ -5,11 +5,8 @@ import os
 import pickle
 import queue
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
-from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
@@ -17,7 +14,7 @@ import psutil
 
 from harness.errors import VariantError
 from harness.progress import log
-from harness.worker.environment import known_environment
+from harness.worker.launch import Child
 
 CRASH_OUTPUT_BYTES = 300
 
@@ -28,34 +25,23 @@ class Worker:
     `timeout` is how long it may stay silent during a call.
     """
 
-    def __init__(self, timeout: float | None, environment: dict[str, str] | None = None) -> None:
-        self.timeout = timeout
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
-        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        python, environment = sys.executable, known_environment() | (environment or {})
-        if sys.platform == "win32":  # a venv's python.exe only starts the real one, which has to be suspended
-            python, environment["__PYVENV_LAUNCHER__"] = sys._base_executable, python
-        self._process = psutil.Popen(
-            [python, "-P", "-m", "harness.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if os.environ.get("HARNESS_DEBUG") else self._output,
-            env=environment | {"PYTHONPATH": search_path},
-            start_new_session=True,  # Ctrl-C goes to the parent alone, which then ends its workers
-        )
+    def __init__(self, timeout: float | None, child: Child) -> None:
+        self.timeout, self._child = timeout, child
+        self._process, self._output = child.process, child.output
+        self._status: int | None = None
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._wait(0) is None
 
     def submit(self, function: str, *arguments: Any) -> None:
         # Pickled twice, so that a request which cannot be unpickled leaves the pipe in step.
         request = pickle.dumps(cloudpickle.dumps((function, arguments)))
         with contextlib.suppress(OSError, ValueError):  # `result` reports a dead worker
-            self._process.stdin.write(request)
-            self._process.stdin.flush()
+            self._child.requests.write(request)
+            self._child.requests.flush()
 
     def result(self, timeout: float | None = None) -> Any:
         limit = timeout or self.timeout
@@ -93,7 +79,7 @@ class Worker:
         self._kill()
         self._output.close()
         with contextlib.suppress(OSError):
-            self._process.stdin.close()
+            self._child.requests.close()
 
     def __enter__(self) -> Self:
         return self
@@ -101,26 +87,31 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _wait(self, seconds: float | None) -> int | None:
+        if self._status is None:
+            with contextlib.suppress(psutil.TimeoutExpired):
+                self._status = int(self._process.wait(seconds) or 0)
+        return self._status
+
     def _kill(self) -> None:
-        if self._process.returncode is None:
+        if self._status is None:
             with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError, PermissionError):
                 if sys.platform == "win32":
                     self._process.kill()
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)  # compilers that it started, too
-            self._process.wait()
+            self._wait(None)
 
     def _read_replies(self) -> None:
-        with self._process.stdout as replies, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        with self._child.replies as replies, contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
                 self._replies.put(pickle.load(replies))
         self._replies.put(("ended", None))
 
     def _cause_of_death(self) -> str:
-        with contextlib.suppress(psutil.TimeoutExpired):
-            self._process.wait(timeout=2)
+        self._wait(2)
         self._kill()
-        status = int(self._process.returncode)
+        status = self._status or 0
         cause = f"crashed with exit status {status}"
         if status < 0:
             name = signal.Signals(-status).name
