@@ -1,8 +1,10 @@
-"""The search's decisions, on simulated timings."""
+"""The search's decisions, on simulated and recorded timings."""
 
 import math
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from harness.measure import stats
@@ -41,6 +43,19 @@ def test_a_real_gain_is_kept_at_its_size(gain, deviation):
     kept = list(filter(None, (contests.gain(duel) for _ in range(200))))
     assert len(kept) >= 180
     assert np.median(kept) == pytest.approx(gain, abs=deviation)
+
+
+@pytest.mark.parametrize(("call", "threads"), [("15 us", 1), ("15 us", 2), ("5 ms", 1), ("5 ms", 2)])
+def test_recorded_duels_keep_no_copy_and_most_gains_of_five_percent(call, threads):
+    table = pd.read_csv(Path(__file__).with_name("recorded") / "duels.csv", comment="#")
+    table = table[(table["call"] == call) & (table["threads"] == threads)]
+
+    def kept(column, seed):
+        contests, random, logs = Contests(), np.random.default_rng(seed), np.log(table[column].to_numpy())
+        return sum(contests.gain(lambda _: random.choice(logs)) is not None for _ in range(20))
+
+    assert np.mean([kept("over_copy", seed) > 0 for seed in range(200)]) <= 0.05
+    assert np.mean([kept("over_slower", seed) for seed in range(50)]) > 10
 
 
 FUSED, INT8 = Candidate(graph_rewrites=(0,)), Candidate(None, (0,), Recipe())

@@ -1,9 +1,11 @@
-"""The statistics on simulated timings, and the schedule on a fake clock."""
+"""The statistics on simulated and recorded timings, and the schedule on a fake clock."""
 
 import random
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from harness.measure import bench, machine, schedule, stats, verdict
@@ -105,6 +107,62 @@ def test_one_bad_round_of_four_moves_neither_an_estimate_nor_a_time(victim, fact
         assert schedule.needs_another_round(rounds, ["eager", "ort"])
 
 
+def in_another_state(rounds, places, factors):
+    for place in places:
+        for name, factor in factors.items():
+            rounds[place] = slowed(rounds[place], name, factor)
+    return rounds
+
+
+def steady(seed, count):
+    rng = np.random.default_rng(seed)
+
+    def one_pass():
+        times = {"eager": 10 * rng.lognormal(0, 0.01), "ort": rng.lognormal(0, 0.01)}
+        return {name: stats.Slice(time, np.full(5, time), 5) for name, time in times.items()}
+
+    return [[one_pass() for _ in range(20)] for _ in range(count)]
+
+
+def test_rounds_in_which_a_host_slows_variants_unevenly_do_not_count():
+    for seed in range(10):
+        rounds = in_another_state(steady(seed, 7), (0, 3, 4), {"eager": 1.2, "ort": 1.6})
+        ratio = stats.speedup(schedule.judged(rounds, ["eager", "ort"]), "ort", "eager")
+        assert (ratio.value, len(ratio.per_round)) == (pytest.approx(10, rel=0.02), 4)
+        assert schedule.needs_another_round(rounds[:5], ["eager", "ort"])
+
+
+def test_recorded_runs_agree_though_the_host_moved_their_cores_apart():
+    table = pd.read_csv(Path(__file__).with_name("recorded") / "passes.csv", comment="#")
+    names = list(table.columns[3:])
+
+    def one_pass(row):
+        return {name: stats.Slice(abs(row[name]), np.ones(1), 1, float(row[name] < 0)) for name in names}
+
+    runs = [
+        [list(map(one_pass, passes.to_dict("records"))) for _, passes in run.groupby("round")]
+        for _, run in table.groupby("run")
+    ]
+    for name in names[1:]:
+        ratios = [stats.speedup(schedule.judged(rounds, names), name, names[0]) for rounds in runs]
+        usual = np.median([ratio.value for ratio in ratios])
+        assert [ratio.value for ratio in ratios] == pytest.approx([usual] * len(runs), rel=0.04)
+        assert all(ratio.half_width < 0.1 and not ratio.disturbed for ratio in ratios)
+    assert max(stats.speedup(rounds, "ort-fp32", names[0]).half_width for rounds in runs) > 0.1
+
+
+def test_a_machine_that_throttles_is_not_too_busy():
+    evenly = in_another_state(steady(0, 5), range(1, 5), {"eager": 1.3, "ort": 1.3})
+    assert not schedule.needs_another_round(evenly, ["eager", "ort"])
+    unevenly = in_another_state(steady(0, 5), range(1, 5), {"eager": 1.2, "ort": 1.4})
+    ratio = stats.speedup(schedule.judged(unevenly, ["eager", "ort"]), "ort", "eager")
+    assert (ratio.disturbed, ratio.value) == (False, pytest.approx(10 * 1.2 / 1.4, rel=0.05))
+
+
+def test_a_slow_model_gets_more_time_by_default():
+    assert [schedule.default_seconds(1, [each] * 7, 2) for each in (1e-5, 0.01, 0.04, 3)] == [40, 40, 70, 120]
+
+
 def test_wide_doubt_is_reported_and_does_not_name_the_slower_variant():
     rounds = simulate(0, {"eager": 1, "ort": 1}, 4)
     rounds = [
@@ -166,7 +224,7 @@ def test_players_take_equal_turns_in_random_order_until_time_is_up():
     assert len({tuple(each) for each in passes[10:]}) == 6
 
 
-@pytest.mark.parametrize(("busy_until", "least", "most"), [(0, 0, 0), (7, 5.5, 7), (99, 10, 10.1)])
+@pytest.mark.parametrize(("busy_until", "least", "most"), [(0, 0, 0), (7, 3.5, 4.5), (99, 10, 10.1)])
 def test_spoiled_passes_are_run_again_within_the_extra_time(busy_until, least, most):
     clock = FakeClock()
 

@@ -1,6 +1,7 @@
 """Timing with real workers. No test here asserts a speed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from support import QUICK, Net, cli, is_running, mlp, normal, snapshot, workers
 import harness
 from harness import telemetry
 from harness.comparison.ready import open_ready_files
+from harness.errors import VariantError
 from harness.measure import machine
 from harness.measure.lanes import Cell, Contender, load_together, open_lanes
 from harness.measure.session import measure
@@ -22,6 +24,8 @@ from harness.options import Options
 from harness.records.variants import VariantResult
 from harness.runtimes import Target
 from harness.runtimes.registry import ORT_LOADER
+from harness.worker import launch
+from harness.worker.process import Worker
 
 
 def time_with(loaders, on_loaded=None, **options):
@@ -189,3 +193,26 @@ def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):
         load_together([lane], 1)
         assert lane.call("warm_up", 128, {"x": normal(128, 1, 8, 8)})
         assert worker.num_threads() == before
+
+
+def test_forked_workers_are_children_that_stop_and_end_alone():
+    children = launch.start_copies(3, ["json"], {})
+    with (
+        Worker(30, children[0]) as first,
+        Worker(30, children[1]) as second,
+        Worker(30, children[2]) as third,
+    ):
+        assert {worker.call("os:getppid") for worker in (first, second, third)} == {os.getpid()}
+        assert first.call("builtins:id", None) == second.call("builtins:id", None)  # of one original
+        third.suspend()
+        assert children[2].process.status() == psutil.STATUS_STOPPED
+        with pytest.raises(VariantError, match="crashed with SIGABRT"):
+            first.call("os:abort")
+        assert second.call("builtins:len", "abc") == 3
+    assert not any(child.process.is_running() for child in children)
+
+
+def test_workers_start_afresh_where_the_shared_import_fails():
+    (child,) = launch.start_copies(1, ["no_such_runtime"], {})
+    with Worker(30, child) as worker, pytest.raises(VariantError, match="no_such_runtime"):
+        worker.call("no_such_runtime:load")

@@ -3,9 +3,10 @@
 from typing import Any
 
 from harness.commands.export import export_first
-from harness.comparison.run import SECONDS, check_threads, choose_cells
+from harness.comparison.run import check_threads, choose_cells
 from harness.errors import InputError
 from harness.job.job import Job, open_job
+from harness.measure.schedule import USUAL_SECONDS
 from harness.options import Options, parse_options
 from harness.records.tuning import Tuning
 from harness.rendering.pages import write_tuning
@@ -29,7 +30,7 @@ def tune_first(job: Job, options: Options, untuned_only: bool = False) -> Tuning
     if options.data is None and (options.test_data is not None or not job.has_data):
         raise InputError("tuning needs --data: it calibrates on training rows and chooses on validation rows")
     exported = export_first(job, None, only_onnx=True)
-    cells = choose_cells(job, [c for c in exported.contenders() if c.result.batch is None], SECONDS, [])
+    cells = choose_cells(job, [c for c in exported.contenders() if c.result.batch is None], USUAL_SECONDS, [])
     done = {
         (v.batch, v.threads)
         for v in exported.manifest.variants

@@ -25,7 +25,6 @@ from harness.runtimes.registry import ORT_LOADER
 from harness.worker.environment import settings_left_out
 
 BATCHES = (1, 8, 32, 128)
-SECONDS = 40.0
 SERVING_SHARE = 0.3
 
 
@@ -35,6 +34,10 @@ def check_threads(options: Options) -> None:
         raise InputError(
             f"--threads {options.threads[-1]} is more than the {cores} cores this process may use"
         )
+
+
+def _speeds(contenders: Sequence[Contender]) -> list[float]:
+    return [c.result.seconds_per_sample or 0 for c in contenders if c.result.batch is None]
 
 
 def choose_cells(job: Job, contenders: Sequence[Contender], seconds: float, notes: list[str]) -> list[Cell]:
@@ -47,12 +50,9 @@ def choose_cells(job: Job, contenders: Sequence[Contender], seconds: float, note
             f"The model fixes its batch size at {fixed}, so it was exported and timed at that size alone."
         )
     elif batches is None:
-        speeds = [c.result.seconds_per_sample or 0 for c in contenders if c.result.batch is None]
-        batches = schedule.affordable_batches(BATCHES, speeds, len(threads), seconds)
+        batches = schedule.affordable_batches(BATCHES, _speeds(contenders), len(threads), seconds)
         if left_out := [size for size in BATCHES if size not in batches]:
-            notes.append(
-                f"Batch {as_text(left_out)} was left out as too slow for {seconds:g} s; --batch adds it."
-            )
+            notes.append(f"Batch {as_text(left_out)} was left out as too slow; --batch adds it.")
         batches = sorted({*batches, *(c.result.batch for c in contenders if c.result.batch)})
     return [Cell(batch, count) for batch in batches for count in threads]
 
@@ -65,8 +65,9 @@ def run_comparison(
     exported: Exported | None = None,
 ) -> Results:
     options, notes = job.options, list(job.splits.summary.notes)
-    seconds = options.seconds or SECONDS
-    cells = choose_cells(job, contenders, seconds, notes)
+    cells = choose_cells(job, contenders, options.seconds or schedule.USUAL_SECONDS, notes)
+    thread_counts = len({cell.threads for cell in cells})
+    seconds = options.seconds or schedule.default_seconds(cells[0].batch, _speeds(contenders), thread_counts)
     feeds = {batch: job.feed(batch) for batch in sorted({cell.batch for cell in cells})}
     passed_before = [variant for variant in variants if variant.status == "ok"]
     measurement, serving = Measurement({}), []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.arrays import Arrays
 from harness.data.samples import Batch
 from harness.data.variations import Variations
+from harness.measure import machine
 from harness.options import Options
 from harness.parity import rules
 from harness.parity.tally import Tally
@@ -26,13 +27,13 @@ _references: list[_Reference] = []
 def run_reference(
     loader: str, target: Target, batches: list[Batch], variations: Variations, options: Options
 ) -> None:
-    attempt = pkgutil.resolve_name(loader)(target, 1).attempt
+    attempt = pkgutil.resolve_name(loader)(target, machine.usable_cores()).attempt
     answers = [(batch, attempt(batch.feed)) for batch in batches]
     _references[:] = [_Reference(answers, VariedCheck(variations, attempt, options))]
 
 
 def mismatch(loader: str, target: Target, result: VariantResult) -> str | None:
-    (reference,), attempt = _references, pkgutil.resolve_name(loader)(target, 1).attempt
+    (reference,), attempt = _references, pkgutil.resolve_name(loader)(target, machine.usable_cores()).attempt
     varied, usual = reference.varied, result.parity.magnitudes if result.parity else {}
     tally = Tally(varied.variations.signature)
     for batch, expected in reference.answers:

@@ -18,6 +18,7 @@ from harness.runtimes.base import Runner, Target
 WARM_UP_WINDOW = 0.002
 WARM_UP_WINDOWS = range(3, 200)
 STEADY_WITHIN = 0.97
+SLOW_CALL = 0.02  # seconds
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def settle(call: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) 
     windows: list[float] = []
     while len(windows) < WARM_UP_WINDOWS.stop:
         windows.append(float(np.median(time_calls(call, WARM_UP_WINDOW, clock))) / 1e9)
-        if len(windows) >= WARM_UP_WINDOWS.start and windows[-1] > STEADY_WITHIN * min(windows[:-1]):
+        fewest = 2 if windows[-1] > SLOW_CALL else WARM_UP_WINDOWS.start
+        if len(windows) >= fewest and windows[-1] > STEADY_WITHIN * min(windows[:-1]):
             break
     return min(windows)
 

@@ -18,7 +18,9 @@ NO_LEAD_IN_PAST = 0.25  # refilling the caches is then under 1% of a call
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
 PASSES_PER_ROUND = 3
 MOST_VISITS = 4
-START_UP_SHARE, START_UP_SECONDS = 0.3, 5.0
+# Starting may take as long as any of these allows: a share of the timing, up to some seconds.
+START_UP_BUDGETS = ((3, 5.0), (0.3, 12.0), (0.15, math.inf))
+USUAL_SECONDS, MOST_DEFAULT_SECONDS, DEFAULT_PASSES = 40.0, 120.0, 64
 # Spoiled passes are run again until a round has this share of those planned, or this many.
 CLEAN_SHARE, AMPLE_PASSES = 0.7, 16
 SHORT_RUN_FACTOR, SHORT_RUN_EXTRA_SECONDS = 10, 20.0
@@ -36,7 +38,7 @@ def slice_cost(call_seconds: float) -> float:
 
 def count_rounds(seconds: float, start_up: float, pass_seconds: float) -> int:
     """As many fresh processes as can be started cheaply and still each be timed several times."""
-    affordable = max(START_UP_SHARE * seconds, min(START_UP_SECONDS, 3 * seconds)) / max(start_up, 1e-3)
+    affordable = max(min(share * seconds, most) for share, most in START_UP_BUDGETS) / max(start_up, 1e-3)
     useful = seconds / (PASSES_PER_ROUND * max(pass_seconds, 1e-6))
     return max(FEWEST_ROUNDS, min(MOST_ROUNDS, math.floor(min(affordable, useful))))
 
@@ -85,14 +87,15 @@ def play_round(
     clock: Callable[[], float],
     earlier: Mapping[Key, Sequence[stats.Round]],
 ) -> tuple[dict[Key, stats.Round], float]:
-    """The planned visits, and then more where passes were spoiled. Also returns the extra seconds taken."""
+    """The planned visits, and then more where passes were spoiled. Also returns the extra seconds taken.
+
+    Slowed passes are not among those: that state lasts for seconds, and a new round ends it sooner.
+    """
     passes: dict[Key, stats.Round] = {cell: [] for cell, _ in planned}
-    quick = {cell: stats.quick_seconds(earlier.get(cell, [])) for cell in passes}
 
     def play(cell: Key, seconds: float, again: bool) -> bool:
-        more = visit(cell, seconds, again, quick[cell])
-        quick[cell] = stats.quick_seconds([*earlier.get(cell, []), passes[cell], more])
-        (passes[cell],) = stats.mark_slowed([passes[cell] + more], quick[cell])
+        more = visit(cell, seconds, again, stats.quick_seconds([*earlier.get(cell, []), passes[cell]]))
+        passes[cell] += more
         return bool(more)
 
     for cell, seconds in planned:
@@ -151,6 +154,17 @@ def alternate(
     return passes
 
 
+def _pass_seconds(batch: int, seconds_per_sample: Sequence[float], thread_counts: int) -> float:
+    """Beyond the least that slices take."""
+    return thread_counts * sum(slice_cost(batch * each) - slice_cost(0) for each in seconds_per_sample)
+
+
+def default_seconds(smallest_batch: int, seconds_per_sample: Sequence[float], thread_counts: int) -> float:
+    """More for a slow model, whose rounds would otherwise rest on two or three calls."""
+    needed = DEFAULT_PASSES * _pass_seconds(smallest_batch, seconds_per_sample, thread_counts)
+    return min(max(round(needed, -1), USUAL_SECONDS), MOST_DEFAULT_SECONDS)
+
+
 def affordable_batches(
     batches: Sequence[int], seconds_per_sample: Sequence[float], thread_counts: int, seconds: float
 ) -> list[int]:
@@ -158,9 +172,7 @@ def affordable_batches(
     kept: list[int] = []
     pass_seconds = 0.0
     for batch in sorted(batches):
-        pass_seconds += thread_counts * sum(
-            slice_cost(batch * each) - slice_cost(0) for each in seconds_per_sample
-        )
+        pass_seconds += _pass_seconds(batch, seconds_per_sample, thread_counts)
         if kept and pass_seconds * FEWEST_ROUNDS * PASSES_PER_ROUND > seconds:
             break
         kept.append(batch)

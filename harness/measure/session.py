@@ -78,6 +78,7 @@ class _Session:
         while (owed := self._owed()) and start_up + share * len(owed) <= self._extra_left:
             progress.tick(f"Timing: round {self.round + 1}, in place of a spoiled one")
             start, before = perf_counter(), measurement.extra_seconds
+            measurement.extra_seconds += start_up + share * len(owed)  # not for its second tries
             self._run_round(dict.fromkeys(owed, share))
             measurement.extra_seconds = before + perf_counter() - start
         for cell, rounds in measurement.rounds.items():

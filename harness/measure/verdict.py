@@ -10,13 +10,12 @@ import numpy as np
 from harness.measure import stats
 from harness.measure.lanes import Cell
 from harness.measure.session import Measurement
-from harness.records.results import Noise, Recommendation, Timing
+from harness.records.results import WORTH_A_LOSS, Noise, Recommendation, Timing
 from harness.records.variants import VariantResult
 from harness.runtimes.registry import ORT_FP32
 
 SMALLEST_LEAD = 1.01  # ratios are right to about this
 CLOSE_WITHIN = 1.03
-WORTH_A_LOSS = 1.05
 PLAIN_LEAD = 1.1  # in every round, this is sure however much the rounds differ
 WIDEST_FOR_THE_GATE = 0.1
 

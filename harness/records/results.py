@@ -10,6 +10,8 @@ from harness.records.explanation import Explanation
 from harness.records.model import DataSummary, Inspection, Signature
 from harness.records.variants import VariantResult
 
+WORTH_A_LOSS = 1.05  # the sure lead that a lossy variant needs over the best exact one
+
 
 class Machine(BaseModel):
     cpu: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from harness.records.results import Recommendation, Results
+from harness.records.results import WORTH_A_LOSS, Recommendation, Results
 from harness.records.variants import VariantResult
 from harness.rendering import figures
 
@@ -38,7 +38,10 @@ def _choices(results: Results) -> Iterator[str]:
                 f"{choice.best_onnx_file}, at {figures.speedup(timing)}."
             )
     for name, choices in passed_over.items():
-        yield f"At {figures.cells(choices)}, {name} loses precision and is not surely 5% faster than FP32."
+        yield (
+            f"At {figures.cells(choices)}, {name} loses precision "
+            f"and is not surely {WORTH_A_LOSS - 1:.0%} faster than FP32."
+        )
 
 
 def _lower_precision(results: Results, variant: VariantResult) -> Iterator[str]:

@@ -91,9 +91,31 @@ def plot_speedups(results: Results, path: Path) -> None:
         figure.supxlabel(f"speedup over {_label(results.baseline)} (×), with 95% intervals", fontsize=9)
 
 
+def _plot_latencies_at_one_batch(results: Results, path: Path) -> None:
+    thread_counts = sorted({timing.threads for timing in results.timings})
+    timed = {timing.variant for timing in results.timings}
+    names = [variant.name for variant in results.variants if variant.name in timed]
+    with _figure(path, 2.6 + 3.6 * min(len(thread_counts), 3), 1.1 + 0.26 * len(names)) as figure:
+        panels = figure.subplots(1, len(thread_counts), sharex=True, sharey=True, squeeze=False)[0]
+        for panel, threads in zip(panels, thread_counts, strict=True):
+            rows = [timing for timing in results.timings if timing.threads == threads]
+            bars = panel.barh([names.index(t.variant) for t in rows], [t.median_us for t in rows], color=GREY)
+            panel.bar_label(
+                bars, [figures.duration(t.median_us, figures.digits_of(t)) for t in rows], padding=3
+            )
+            panel.set_title(figures.cell(rows[0].batch, threads), fontsize=9)
+            panel.set(xticks=[], xlim=(0, 1.3 * max(timing.median_us for timing in results.timings)))
+        panels[0].set_yticks(range(len(names)), [_label(shown_name(results.variant(name))) for name in names])
+        panels[0].invert_yaxis()
+        figure.supxlabel("median time of a call", fontsize=9)
+
+
 def plot_latencies(results: Results, path: Path) -> None:
     thread_counts = sorted({timing.threads for timing in results.timings})
     batches = sorted({timing.batch for timing in results.timings})
+    if len(batches) == 1:
+        _plot_latencies_at_one_batch(results, path)
+        return
     with _figure(path, 2.6 + 3.6 * min(len(thread_counts), 3), 3.6) as figure:
         panels = figure.subplots(1, len(thread_counts), sharey=True, squeeze=False)[0]
         legend = {}

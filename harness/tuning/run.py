@@ -26,7 +26,7 @@ from harness.tuning.search import search
 from harness.tuning.workshop import ReadyFile, Workshop
 
 DEFAULT_SECONDS = range(60, 600)
-DEFAULT_SECONDS_IN_SAMPLES = 50_000
+DEFAULT_SECONDS_IN_SAMPLES, DEFAULT_SECONDS_PER_CELL = 50_000, 30
 # The MACs to spend on one pass over each kind of rows.
 CALIBRATION = Budget(10**12, 64, 4096)
 VALIDATION = Budget(4 * 10**12, 200, 5000)
@@ -68,9 +68,8 @@ def run_search(exported: Exported, variant: Variant, cells: list[Cell], seconds:
     if fp32.status != "ok":
         raise VariantError(f"tuning starts from {ORT_FP32}, which cannot be used: {fp32.reason}")
     sample_seconds = fp32.seconds_per_sample or 0
-    seconds = seconds or min(
-        max(DEFAULT_SECONDS_IN_SAMPLES * sample_seconds, DEFAULT_SECONDS.start), DEFAULT_SECONDS.stop
-    )
+    needed = max(DEFAULT_SECONDS_IN_SAMPLES * sample_seconds, DEFAULT_SECONDS_PER_CELL * len(cells))
+    seconds = seconds or min(max(needed, DEFAULT_SECONDS.start), DEFAULT_SECONDS.stop)
     journal = _open_journal(exported, variant, seconds)
     confirming = min(CONFIRMING_SHARE * seconds, MOST_CONFIRMING_SECONDS)
     checking = 1.3 * sample_seconds * (len(job.splits.test) + 100)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness import progress
 from harness.measure.lanes import Cell
-from harness.measure.verdict import WORTH_A_LOSS
+from harness.records.results import WORTH_A_LOSS
 from harness.records.tuning import Trial
 from harness.tuning import recovery, speed
 from harness.tuning.float_layers import find_float_layers
