@@ -80,9 +80,11 @@ def save_images(folder, count):
 
 def compare_by_default(model, name):
     seconds, _ = command("compare", model)
-    timed = json.loads(Path("reports", name, "results.json").read_text())["noise"]["timing_seconds"]
+    noise = json.loads(Path("reports", name, "results.json").read_text())["noise"]
+    timed = noise["timing_seconds"]
     print(
-        f"A default compare of {name}, with exports in place: {seconds:.0f} s, {timed / seconds:.0%} measuring"
+        f"A default compare of {name}, with exports in place: {seconds:.0f} s, {timed / seconds:.0%} measuring, "
+        f"{noise['extra_seconds']:.0f} s on what was spoiled"
     )
 
 

@@ -18,7 +18,7 @@ from harness.runtimes.base import Runner, Target
 WARM_UP_WINDOW = 0.002
 WARM_UP_WINDOWS = range(3, 200)
 STEADY_WITHIN = 0.97
-SLOW_CALL = 0.02  # seconds
+SLOW_CALL, BRIEF_PAST = 0.02, 0.05  # seconds
 
 
 @dataclass(frozen=True)
@@ -97,16 +97,17 @@ def settle(call: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) 
     return min(windows)
 
 
-def warm_up(batch: int, feed: Arrays) -> WarmUp:
+def warm_up(batch: int, feed: Arrays, brief: bool = False) -> WarmUp:
+    """With `brief`, a slow call runs once. That does for a runtime which optimizes as it loads."""
     held = _held[0]
     with held.runner.context():
         aligned, start = {name: _aligned(array) for name, array in feed.items()}, perf_counter()
         if held.runner.specialize:
             held.runner.specialize(aligned)
         call = held.calls[batch] = held.runner.bind(aligned)
-        call()
+        (once,) = time_calls(call, 0) / 1e9
         first_call = perf_counter() - start
-        steady_call = settle(call)
+        steady_call = float(once) if brief and once > BRIEF_PAST else settle(call)
     return WarmUp(first_call, steady_call, facilities.memory("VmHWM"))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from harness.arrays import Arrays
 from harness.errors import VariantError
-from harness.measure import machine, schedule, stats
+from harness.measure import bench, machine, schedule, stats
 from harness.measure.lanes import Cell, Contender, Lane, open_lanes, visitor
 from harness.parity.varied import Attempt
 from harness.records.variants import VariantResult
@@ -19,7 +19,7 @@ from harness.runtimes.base import Target
 from harness.tuning.contest import Contests
 
 DUEL_SECONDS = 0.05
-FEWEST_PASSES = 3
+FEWEST_PASSES, FEWEST_SLOW_PASSES = 3, 2
 CHAMPION, CHALLENGER, BASELINE = range(3)  # the workers that usually hold them
 
 
@@ -92,8 +92,9 @@ class Arena:
         cores = machine.allowed_cores()[: cell.threads]
         for lane in lanes:
             lane.pin(cores)
-        calls = {lane.key: self._call(lane, "warm_up", cell.batch, feed).steady_call for lane in lanes}
-        seconds = max(seconds, FEWEST_PASSES * sum(map(schedule.slice_cost, calls.values())))
+        calls = {lane.key: self._call(lane, "warm_up", cell.batch, feed, True).steady_call for lane in lanes}
+        passes = FEWEST_SLOW_PASSES if min(calls.values()) > bench.BRIEF_PAST else FEWEST_PASSES
+        seconds = max(seconds, passes * sum(map(schedule.slice_cost, calls.values())))
         visit = visitor(lanes, {cell: calls}, self.order)
         played, extra = schedule.play_round(
             [(cell, seconds)], list(calls), visit, self.extra_seconds / 2, perf_counter, {}

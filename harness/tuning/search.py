@@ -58,8 +58,12 @@ def _final(referee: Referee, floating: Line, int8: Line | None, tried: Line | No
     for key, ready in referee.workshop.ready.items():
         if (candidate := Candidate(ready=key)) == FP32 or not ready.result.serves(cell):
             continue
-        rival = best.get(ready.result.precision)
-        speedup, leads = referee.contest((rival or floating).best, candidate, cell, always=True)
+        if rival := best.get(ready.result.precision):
+            speedup, gain = referee.contest(rival.best, candidate, cell, always=True)
+            leads = gain is not None
+        else:  # the last timing judges it against FP32
+            speedup = referee.speedup(candidate, cell, always=True)
+            leads = speedup is None or speedup > 1
         parity = referee.parity(candidate, always=True) if leads or not referee.journal.ran_out else None
         trials.append(
             Trial(name=ready.label, speedup=speedup, parity=parity, error=referee.errors.get(candidate))
