@@ -151,6 +151,13 @@ def test_recorded_runs_agree_though_the_host_moved_their_cores_apart():
     assert max(stats.speedup(rounds, "ort-fp32", names[0]).half_width for rounds in runs) > 0.1
 
 
+def test_a_lasting_load_that_hurts_one_variant_widens_the_interval():
+    random, rounds = np.random.default_rng(0), steady(0, 8)
+    rounds = [[slowed([one], "eager", 1 + random.exponential(0.08))[0] for one in each] for each in rounds]
+    ratio = stats.speedup(rounds, "ort", "eager")
+    assert ratio.low < 10 < stats.interval(np.log(ratio.per_round)).low
+
+
 def test_a_machine_that_throttles_is_not_too_busy():
     evenly = in_another_state(steady(0, 5), range(1, 5), {"eager": 1.3, "ort": 1.3})
     assert not schedule.needs_another_round(evenly, ["eager", "ort"])

@@ -89,9 +89,9 @@ def mark_slowed(rounds: Sequence[Round], quick: Mapping[str, float]) -> list[Rou
     return [[marked(one) for one in passes] for passes in rounds]
 
 
-def _round_seconds(slices: Sequence[Slice]) -> float:
+def _round_seconds(slices: Sequence[Slice], share: float = QUICKEST_SHARE) -> float:
     """The mean of the quickest, since a disturbance only adds time."""
-    count = max(2, round(QUICKEST_SHARE * len(slices)))
+    count = max(2, round(share * len(slices)))
     return statistics.geometric_mean(sorted(taken.median for taken in slices)[:count])
 
 
@@ -99,17 +99,20 @@ def clean_pairs(passes: Round, first: str, second: str) -> list[Pass]:
     return [p for p in passes if first in p and second in p and p[first].clean and p[second].clean]
 
 
-def _log_ratio(passes: Round, slow: str, fast: str, via: str | None) -> float | None:
+def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, share: float) -> float | None:
     """None for a spoiled round. Where nearly every pair was seen to be disturbed, the rest were too."""
     if met := sum(slow in each and fast in each for each in passes):
         pairs = clean_pairs(passes, slow, fast)
         if len(pairs) < min(ENOUGH_CLEAN_PAIRS, met // 4 + 1):
             return None
-        return math.log(_round_seconds([p[slow] for p in pairs]) / _round_seconds([p[fast] for p in pairs]))
+        slow_seconds, fast_seconds = (
+            _round_seconds([p[name] for p in pairs], share) for name in (slow, fast)
+        )
+        return math.log(slow_seconds / fast_seconds)
     if via is None:
         return None
     # They were held in memory at different times, each beside the baseline.
-    there, back = _log_ratio(passes, slow, via, None), _log_ratio(passes, via, fast, None)
+    there, back = _log_ratio(passes, slow, via, None, share), _log_ratio(passes, via, fast, None, share)
     return None if there is None or back is None else there + back
 
 
@@ -140,6 +143,12 @@ def interval(log_ratios: Sequence[float]) -> Ratio:
     return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach), per_round)
 
 
+def _widened(quickest: Ratio, every_slice: Ratio) -> Ratio:
+    """A load on the host through the whole run biases every round alike, by about the gap between these."""
+    reach = math.exp(math.hypot(quickest.half_width, math.log(every_slice.value / quickest.value)))
+    return replace(quickest, low=quickest.value / reach, high=quickest.value * reach)
+
+
 def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = None) -> Ratio | None:
     """The time of `over` divided by the time of `variant`. None where they never ran in one round."""
     shared = [passes for passes in rounds if {variant, over} <= {key for each in passes for key in each}]
@@ -147,10 +156,14 @@ def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = 
         return None
     if variant == over:
         return Ratio(1, 1, 1, (1.0,) * len(shared))
-    ratios = (_log_ratio(passes, over, variant, via) for passes in shared)
-    clean = _without_bad_rounds([ratio for ratio in ratios if ratio is not None])
+
+    def log_ratios(share: float) -> list[float]:
+        ratios = (_log_ratio(passes, over, variant, via, share) for passes in shared)
+        return _without_bad_rounds([ratio for ratio in ratios if ratio is not None])
+
+    clean = log_ratios(QUICKEST_SHARE)
     if len(clean) >= min(FEWEST_CLEAN_ROUNDS, len(shared)):
-        return interval(clean)
+        return _widened(interval(clean), interval(log_ratios(1)))
 
     def rough(some: Sequence[Round]) -> float:
         return typical_seconds(some, over) / typical_seconds(some, variant)
