@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ FEWEST_CLEAN_ROUNDS = 3
 # A round is bad if it lies this far from the median of the rounds, both in their own spread and at all.
 BAD_PAST_DEVIATIONS, BAD_PAST = 7, 0.08
 TRIMMED, TRIM_FROM_ROUNDS = 0.1, 10
+BIAS_PER_GAP = 1.25  # of the gap between the ratio of the quickest slices and that of the median ones
 CALLS_PAST_PERCENTILE = 10
 UNKNOWN_WITHIN = 100.0  # the factor that stands for an interval which one process cannot give
 
@@ -43,6 +44,7 @@ class Slice:
 
 Pass = dict[str, Slice]  # one slice of each variant, taken one after the other
 Round = list[Pass]  # the passes of one set of fresh processes
+Summary = Callable[[Sequence[Slice]], float]
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,13 @@ def mark_slowed(rounds: Sequence[Round], quick: Mapping[str, float]) -> list[Rou
     return [[marked(one) for one in passes] for passes in rounds]
 
 
-def _round_seconds(slices: Sequence[Slice], share: float = QUICKEST_SHARE) -> float:
+def _median_seconds(slices: Sequence[Slice]) -> float:
+    return statistics.median(taken.median for taken in slices)
+
+
+def _round_seconds(slices: Sequence[Slice]) -> float:
     """The mean of the quickest, since a disturbance only adds time."""
-    count = max(2, round(share * len(slices)))
+    count = max(2, round(QUICKEST_SHARE * len(slices)))
     return statistics.geometric_mean(sorted(taken.median for taken in slices)[:count])
 
 
@@ -99,20 +105,17 @@ def clean_pairs(passes: Round, first: str, second: str) -> list[Pass]:
     return [p for p in passes if first in p and second in p and p[first].clean and p[second].clean]
 
 
-def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, share: float) -> float | None:
+def _log_ratio(passes: Round, slow: str, fast: str, via: str | None, summary: Summary) -> float | None:
     """None for a spoiled round. Where nearly every pair was seen to be disturbed, the rest were too."""
     if met := sum(slow in each and fast in each for each in passes):
         pairs = clean_pairs(passes, slow, fast)
         if len(pairs) < min(ENOUGH_CLEAN_PAIRS, met // 4 + 1):
             return None
-        slow_seconds, fast_seconds = (
-            _round_seconds([p[name] for p in pairs], share) for name in (slow, fast)
-        )
-        return math.log(slow_seconds / fast_seconds)
+        return math.log(summary([p[slow] for p in pairs]) / summary([p[fast] for p in pairs]))
     if via is None:
         return None
     # They were held in memory at different times, each beside the baseline.
-    there, back = _log_ratio(passes, slow, via, None, share), _log_ratio(passes, via, fast, None, share)
+    there, back = _log_ratio(passes, slow, via, None, summary), _log_ratio(passes, via, fast, None, summary)
     return None if there is None or back is None else there + back
 
 
@@ -143,10 +146,10 @@ def interval(log_ratios: Sequence[float]) -> Ratio:
     return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach), per_round)
 
 
-def _widened(quickest: Ratio, every_slice: Ratio) -> Ratio:
-    """A load on the host through the whole run biases every round alike, by about the gap between these."""
-    reach = math.exp(math.hypot(quickest.half_width, math.log(every_slice.value / quickest.value)))
-    return replace(quickest, low=quickest.value / reach, high=quickest.value * reach)
+def _widened(ratio: Ratio, gap: float) -> Ratio:
+    """A load on the host through the whole run biases every round alike, which their spread cannot show."""
+    reach = math.exp(math.hypot(ratio.half_width, BIAS_PER_GAP * gap))
+    return replace(ratio, low=ratio.value / reach, high=ratio.value * reach)
 
 
 def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = None) -> Ratio | None:
@@ -157,13 +160,15 @@ def speedup(rounds: Sequence[Round], variant: str, over: str, via: str | None = 
     if variant == over:
         return Ratio(1, 1, 1, (1.0,) * len(shared))
 
-    def log_ratios(share: float) -> list[float]:
-        ratios = (_log_ratio(passes, over, variant, via, share) for passes in shared)
-        return _without_bad_rounds([ratio for ratio in ratios if ratio is not None])
+    def log_ratios(summary: Summary) -> list[float]:
+        ratios = (_log_ratio(passes, over, variant, via, summary) for passes in shared)
+        return [ratio for ratio in ratios if ratio is not None]
 
-    clean = log_ratios(QUICKEST_SHARE)
+    quickest = log_ratios(_round_seconds)
+    clean = _without_bad_rounds(quickest)
     if len(clean) >= min(FEWEST_CLEAN_ROUNDS, len(shared)):
-        return _widened(interval(clean), interval(log_ratios(1)))
+        gaps = np.subtract(log_ratios(_median_seconds), quickest)
+        return _widened(interval(clean), float(np.median(gaps)))
 
     def rough(some: Sequence[Round]) -> float:
         return typical_seconds(some, over) / typical_seconds(some, variant)
