@@ -196,7 +196,7 @@ def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):
 
 
 def test_forked_workers_are_children_that_stop_and_end_alone():
-    children = launch.start_copies(3, ["json"], {})
+    children = launch.start_copies(3, [ORT_LOADER], {"OPENBLAS_NUM_THREADS": "1"})
     with (
         Worker(30, children[0]) as first,
         Worker(30, children[1]) as second,

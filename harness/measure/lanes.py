@@ -15,6 +15,7 @@ from harness.errors import HarnessError, Unavailable
 from harness.measure import bench, machine, schedule, stats
 from harness.records.variants import VariantResult
 from harness.runtimes.base import Target
+from harness.runtimes.registry import ORT_LOADER
 from harness.worker import launch
 from harness.worker.environment import KEEP_FREED_MEMORY
 from harness.worker.process import Worker
@@ -46,9 +47,11 @@ class Contender:
         return self.result.key
 
     @property
-    def shares_imports(self) -> bool:
-        """PyTorch is slow to import, and safe to fork until it has run."""
-        return self.loader.startswith("harness.runtimes.torch")
+    def shared_imports(self) -> tuple[str, ...]:
+        """Those of a runtime that is safe to fork until it has run."""
+        if self.loader.startswith("harness.runtimes.torch"):
+            return bench.__name__, *bench.imports(self.target, TORCH_RUNTIME)
+        return (bench.__name__, self.loader) if self.loader == ORT_LOADER else ()
 
     def enters(self, cell: Cell) -> bool:
         return self.result.runs and self.result.serves(cell)
@@ -133,23 +136,17 @@ def open_lanes(
     environment = {"PYTHONHASHSEED": str(hash_seed), "OPENBLAS_NUM_THREADS": "1"}
     environment["HF_HUB_OFFLINE"] = "1"  # the model is in the cache by now, and must not change mid-run
     environment |= {} if timed else KEEP_FREED_MEMORY
-    forked = [place for place, contender in enumerate(contenders) if may_fork and contender.shares_imports]
+    by_imports: dict[tuple[str, ...], list[int]] = {(): []}
+    for place, contender in enumerate(contenders):
+        by_imports.setdefault(contender.shared_imports if may_fork else (), []).append(place)
     with ExitStack() as workers:
         lanes: dict[int, Lane] = {}
-
-        def open_lane(place: int, child: launch.Child) -> None:
-            lane = lanes[place] = Lane(contenders[place], workers.enter_context(Worker(timeout, child)))
-            lane.submit("import_runtime", lane.contender.loader, lane.contender.target)
-
-        for place in range(len(contenders)):
-            if place not in forked:
-                open_lane(place, launch.start(environment))
-        if forked:
-            modules = [bench.__name__, *bench.imports(contenders[forked[0]].target, TORCH_RUNTIME)]
+        for modules, places in by_imports.items():
             for place, child in zip(
-                forked, launch.start_copies(len(forked), modules, environment), strict=True
+                places, launch.start_copies(len(places), modules, environment), strict=True
             ):
-                open_lane(place, child)
+                lane = lanes[place] = Lane(contenders[place], workers.enter_context(Worker(timeout, child)))
+                lane.submit("import_runtime", lane.contender.loader, lane.contender.target)
         for lane in lanes.values():
             lane.runtime_bytes = lane.result(max(timeout, 120))
         yield [lanes[place] for place in sorted(lanes)]

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 import warnings
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from harness.errors import HarnessError, VariantError, describe
@@ -39,6 +40,8 @@ def become_copies(modules: list[str], descriptors: list[int]) -> None:
     os.dup2(2, 1)
     for module in modules:
         resolve_for_good(module)
+    if len(list(Path("/proc/self/task").iterdir())) > 1:  # a copy would hold the others' locks
+        os._exit(0)
     for first in range(0, len(descriptors), 3):
         if pid := os.fork():
             os.write(pids, b"%d " % pid)

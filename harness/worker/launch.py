@@ -60,7 +60,7 @@ def _adopting_orphans() -> Iterator[None]:
 
 def start_copies(count: int, modules: Sequence[str], environment: Mapping[str, str]) -> list[Child]:
     """Where copies cannot be made, each starts afresh, and so reports an import that fails."""
-    if sys.platform != "linux" or os.environ.get("HARNESS_DEBUG"):
+    if not modules or sys.platform != "linux" or os.environ.get("HARNESS_DEBUG"):
         return [start(environment) for _ in range(count)]
     with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as their_ends, _adopting_orphans():
         streams: list[list[IO[bytes]]] = []
