@@ -116,10 +116,11 @@ class _Session:
         }
 
     def _start(self, running: list[Contender]) -> list[Lane]:
-        """Fresh processes, unless calls are so long that loading afresh does as well."""
+        """Fresh processes, unless they are slow to start and calls are so long that a fresh load will do."""
         # A compiler would count the new shapes against its limit, and then give up without a word.
         can_stay = len(self.groups) == 1 and not any(lane.compiles for lane in self.lanes)
-        if not (self.lanes and can_stay and self.quickest_call >= LONG_CALL_SECONDS):
+        is_slow_to_start = any(contender.target.module for contender in running)
+        if not (self.lanes and can_stay and is_slow_to_start and self.quickest_call >= LONG_CALL_SECONDS):
             self.workers.close()
             seed = self.order.randrange(2**32)
             started = self.order.sample(running, len(running))
