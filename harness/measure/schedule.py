@@ -118,14 +118,14 @@ def _speedups(rounds: Sequence[stats.Round], players: Sequence[str]) -> list[sta
 
 def judged(rounds: Sequence[stats.Round], players: Sequence[str]) -> list[stats.Round]:
     """With the slowed passes marked, unless the machine was seldom in any other state."""
-    marked = stats.mark_slowed(rounds, stats.quick_seconds(rounds))
+    marked = stats.mark_slowed(rounds)
     if any(ratio.disturbed for ratio in _speedups(marked, players)):
-        return stats.mark_slowed(rounds, {})
+        return list(rounds)
     return marked
 
 
 def needs_another_round(rounds: Sequence[stats.Round], players: Sequence[str]) -> bool:
-    ratios = _speedups(stats.mark_slowed(rounds, stats.quick_seconds(rounds)), players)
+    ratios = _speedups(stats.mark_slowed(rounds), players)
     return any(
         ratio.disturbed or len(ratio.per_round) < FEWEST_ROUNDS or ratio.half_width > WIDEST_INTERVAL
         for ratio in ratios

@@ -79,14 +79,13 @@ def is_slowed(one: Pass, quick: Mapping[str, float]) -> bool:
     return statistics.median_low(factors) > SLOWED_PAST and max(factors) > UNEVEN_PAST * min(factors)
 
 
-def mark_slowed(rounds: Sequence[Round], quick: Mapping[str, float]) -> list[Round]:
-    """Against no quick times, none is slowed."""
+def mark_slowed(rounds: Sequence[Round]) -> list[Round]:
+    quick = quick_seconds(rounds)
 
     def marked(one: Pass) -> Pass:
-        slowed = is_slowed(one, quick)
-        if all(taken.slowed == slowed for taken in one.values()):
+        if not is_slowed(one, quick):
             return one
-        return {variant: replace(taken, slowed=slowed) for variant, taken in one.items()}
+        return {variant: replace(taken, slowed=True) for variant, taken in one.items()}
 
     return [[marked(one) for one in passes] for passes in rounds]
 
