@@ -196,7 +196,7 @@ def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):
 
 
 def test_forked_workers_are_children_that_stop_and_end_alone():
-    children = launch.start_copies(3, [ORT_LOADER], {"OPENBLAS_NUM_THREADS": "1"})
+    children = launch.start_copies(3, [ORT_LOADER], {"OPENBLAS_NUM_THREADS": "1"}, 60)
     with (
         Worker(30, children[0]) as first,
         Worker(30, children[1]) as second,
@@ -213,6 +213,15 @@ def test_forked_workers_are_children_that_stop_and_end_alone():
 
 
 def test_workers_start_afresh_where_the_shared_import_fails():
-    (child,) = launch.start_copies(1, ["no_such_runtime"], {})
-    with Worker(30, child) as worker, pytest.raises(VariantError, match="no_such_runtime"):
-        worker.call("no_such_runtime:load")
+    for child in launch.start_copies(2, ["no_such_runtime"], {}, 60):
+        with Worker(30, child) as worker, pytest.raises(VariantError, match="no_such_runtime"):
+            worker.call("no_such_runtime:load")
+
+
+def test_a_shared_import_that_hangs_is_held_to_the_timeout(tmp_path, monkeypatch):
+    (tmp_path / "stuck_runtime.py").write_text("import time\ntime.sleep(3600)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for child in launch.start_copies(2, ["stuck_runtime"], {}, 0.5):
+        with Worker(0.5, child) as worker, pytest.raises(VariantError, match="hung"):
+            worker.call("stuck_runtime:load")
+    assert not [child for child in psutil.Process().children() if "stuck_runtime" in child.cmdline()]

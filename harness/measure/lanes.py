@@ -142,9 +142,8 @@ def open_lanes(
     with ExitStack() as workers:
         lanes: dict[int, Lane] = {}
         for modules, places in by_imports.items():
-            for place, child in zip(
-                places, launch.start_copies(len(places), modules, environment), strict=True
-            ):
+            children = launch.start_copies(len(places), modules, environment, timeout)
+            for place, child in zip(places, children, strict=True):
                 lane = lanes[place] = Lane(contenders[place], workers.enter_context(Worker(timeout, child)))
                 lane.submit("import_runtime", lane.contender.loader, lane.contender.target)
         for lane in lanes.values():

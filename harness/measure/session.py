@@ -15,8 +15,8 @@ from harness.measure.lanes import Cell, Contender, Lane, in_groups, load_togethe
 from harness.options import Options
 
 LoadedHook = Callable[[list[Lane], int], None]
-# From here up, an interpreter's luck is lost in a call. That of the weights' memory is drawn anew by a load.
-LONG_CALL_SECONDS = 0.002
+# From here up, an interpreter's luck is lost in a call, and that of memory pages averages out.
+LONG_CALL_SECONDS, MANY_WEIGHT_BYTES = 0.002, 32 * 2**20
 
 
 @dataclass
@@ -119,7 +119,7 @@ class _Session:
         """Fresh processes, unless they are slow to start and calls are so long that a fresh load will do."""
         # A compiler would count the new shapes against its limit, and then give up without a word.
         can_stay = len(self.groups) == 1 and not any(lane.compiles for lane in self.lanes)
-        is_slow_to_start = any(contender.target.module for contender in running)
+        is_slow_to_start = any(c.target.module and c.weight_bytes >= MANY_WEIGHT_BYTES for c in running)
         if not (self.lanes and can_stay and is_slow_to_start and self.quickest_call >= LONG_CALL_SECONDS):
             self.workers.close()
             seed = self.order.randrange(2**32)

@@ -15,7 +15,7 @@ import psutil
 
 from harness.worker.environment import known_environment
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_CHILD_SUBREAPER, PR_GET_CHILD_SUBREAPER = 36, 37
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,31 @@ def start(environment: Mapping[str, str]) -> Child:
 @contextlib.contextmanager
 def _adopting_orphans() -> Iterator[None]:
     """Only its parent learns when a process has stopped, or why it ended."""
-    prctl = ctypes.CDLL(None).prctl
+    prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
+    prctl(PR_GET_CHILD_SUBREAPER, ctypes.byref(before))
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     try:
         yield
     finally:
-        prctl(PR_SET_CHILD_SUBREAPER, 0)
+        prctl(PR_SET_CHILD_SUBREAPER, before)
 
 
-def start_copies(count: int, modules: Sequence[str], environment: Mapping[str, str]) -> list[Child]:
-    """Where copies cannot be made, each starts afresh, and so reports an import that fails."""
-    if not modules or sys.platform != "linux" or os.environ.get("HARNESS_DEBUG"):
+def _forked_from(original: psutil.Popen, timeout: float) -> list[psutil.Process]:
+    with original:
+        try:
+            return [psutil.Process(int(pid)) for pid in original.communicate(timeout=timeout)[0].split()]
+        except subprocess.TimeoutExpired:
+            return []
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                original.kill()
+
+
+def start_copies(
+    count: int, modules: Sequence[str], environment: Mapping[str, str], timeout: float
+) -> list[Child]:
+    """Where copies cannot be made, each starts afresh, and so reports an import that fails or hangs."""
+    if count < 2 or not modules or sys.platform != "linux" or os.environ.get("HARNESS_DEBUG"):
         return [start(environment) for _ in range(count)]
     with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as their_ends, _adopting_orphans():
         streams: list[list[IO[bytes]]] = []
@@ -74,8 +88,7 @@ def start_copies(count: int, modules: Sequence[str], environment: Mapping[str, s
             their_ends.callback(os.close, their_output)
         arguments = [",".join(modules), *map(str, descriptors)]
         quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with _python(arguments, environment, pass_fds=descriptors, **quiet) as original:
-            copies = [psutil.Process(int(pid)) for pid in original.stdout.read().split()]
+        copies = _forked_from(_python(arguments, environment, pass_fds=descriptors, **quiet), timeout)
         if len(copies) == count and all(copy.ppid() == os.getpid() for copy in copies):
             own_ends.pop_all()
             return [Child(copy, *own) for copy, own in zip(copies, streams, strict=True)]
