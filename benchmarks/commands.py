@@ -20,7 +20,7 @@ from overheads import command
 from sklearn.datasets import load_digits
 
 import harness
-from harness.options import flag
+from harness.core.options import flag
 
 RESNET, FEW_IMAGES = "microsoft/resnet-50", 40
 

@@ -15,14 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from rivals import FP32, contender, race, shown
+from rivals import FP32, check_as_lossy, contender, model_data, race, shown
 
-from harness.job.job import open_job
-from harness.measure.lanes import Cell
-from harness.options import Options, flag
-from harness.parity.check import Checker
+from harness.core.options import flag
 from harness.records.tuning import Tuning
-from harness.rendering import figures
+from harness.records.variants import Cell
+from harness.reporting import numbers
 
 # Olive sends a heartbeat before it reads its own switch, unless it finds itself in CI.
 QUIET = os.environ | {"CI": "1", "OLIVE_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
@@ -138,11 +136,11 @@ def timed(name, commands):
     return time.perf_counter() - start
 
 
-def save_rows(job):
+def save_rows(samples):
     """The peers read arrays, so the harness's readers prepare them. That time is not counted."""
-    train = job.splits.train
+    train = samples.splits.train
     calibration = train.first(min(MOST_CALIBRATION_ROWS, CALIBRATION_BYTES // train.sample_bytes))
-    for name, split in {"calibration": calibration, "validation": job.splits.validation}.items():
+    for name, split in {"calibration": calibration, "validation": samples.splits.validation}.items():
         np.savez(f"{name}.npz", **split.take(len(split)))
         np.save(f"{name}-labels.npy", split.labels)
         print(f"{len(split)} {name} rows")
@@ -154,10 +152,8 @@ def main(python, model, batch, data, test_data, processor=None):
     words = [
         word for name, value in (options | {"batch": batch}).items() for word in (flag(name), str(value))
     ]
-    with open_job(model, Options(**options), exports=False) as job:
-        job.read_data()
-        job.rest()
-        save_rows(job)
+    with model_data(model, options) as samples:
+        save_rows(samples)
         routes = {
             "Polygraphy": with_polygraphy(python, model, batch),
             "Olive": with_olive(python, model, batch),
@@ -169,19 +165,17 @@ def main(python, model, batch, data, test_data, processor=None):
         files = {name: file for name, (file, _) in routes.items() if Path(file).exists()}
         files["harness"] = f"exports/ours/{Tuning.read(Path('reports/ours/tune.json')).files[0].file}"
         everyone = [contender(FP32, model), *(contender(name, file) for name, file in files.items())]
-        for each in everyone[1:]:
-            each.result.precision = "lower"
-        Checker(everyone[0], job.splits.test, job.signature, job.options).check_all(everyone[1:], [batch])
-        ((_, _, speedup),) = race(everyone, {batch: job.feed(batch)}, [Cell(batch, 1)], 10)
+        checks = check_as_lossy(everyone, samples, batch)
+        ((_, _, speedup),) = race(everyone, {batch: samples.feed(batch)}, [Cell(batch, 1)], 10)
     rows = {
         name: {"time to an answer": f"{each:.0f} s", "parity": "no file"} for name, each in seconds.items()
     }
     for each in everyone[1:]:
         rows[each.key] |= {
             "over FP32": shown(speedup(each.key, FP32)),
-            "accuracy": figures.accuracy_change(each.result.parity),
-            "signal to noise": figures.decibels(each.result.parity.sqnr_db),
-            "parity": each.result.status,
+            "accuracy": numbers.accuracy_change(checks[each.key].parity),
+            "signal to noise": numbers.decibels(checks[each.key].parity.sqnr_db),
+            "parity": checks[each.key].status,
         }
     print(pd.DataFrame(rows).T.fillna("–").to_markdown())
 

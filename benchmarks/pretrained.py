@@ -23,19 +23,27 @@ import psutil
 import torch
 import transformers
 from PIL import Image
-from rivals import FP32, STOCK, contender, dynamic, on_openvino, race, shown, static
+from rivals import (
+    FP32,
+    STOCK,
+    check_as_lossy,
+    contender,
+    dynamic,
+    model_data,
+    on_openvino,
+    race,
+    shown,
+    static,
+)
 from sklearn.linear_model import LogisticRegression
 
-from harness.job.job import open_job
-from harness.measure import machine
-from harness.measure.lanes import Cell
-from harness.options import Options
-from harness.parity.check import Checker
-from harness.parity.tally import decibels
+from harness.core import machine
+from harness.evaluate.parity.tally import decibels
 from harness.records.tuning import Tuning
-from harness.rendering import figures
-from harness.runtimes import Target, ort
-from harness.runtimes.registry import OPENVINO_LOADER
+from harness.records.variants import Cell
+from harness.reporting import numbers
+from harness.runtimes import Target
+from harness.runtimes.onnxruntime.load import load as load_onnx
 
 MODELS = {
     "resnet": "microsoft/resnet-50",
@@ -118,7 +126,7 @@ def tune_and_watch(name, model, options, runtime):
 
 def accuracy_aware(fp32, calibration, validation, is_transformer, kind, folder):
     """NNCF gets the same validation rows and the same 1%, and the figure that parity judges."""
-    reference = ort.load(Target(fp32), machine.usable_cores())
+    reference = load_onnx(Target(fp32), machine.usable_cores())
     items = [(batch.feed, batch.labels, reference.bind(batch.feed)()[0]) for batch in validation]
 
     def score(feed, labels, expected, found):
@@ -147,7 +155,7 @@ def accuracy_aware(fp32, calibration, validation, is_transformer, kind, folder):
 def without_vnni(fp32, tuned, feed):
     np.savez("feed.npz", **feed)
     subprocess.run(["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_HASWELL, tuned], check=True)
-    expected, here = (ort.load(Target(path), 1).bind(feed)()[0] for path in (fp32, tuned))
+    expected, here = (load_onnx(Target(path), 1).bind(feed)()[0] for path in (fp32, tuned))
     levels = [
         decibels(np.square(expected).sum(), np.square(expected - f).sum())
         for f in (here, np.load("emulated.npy"))
@@ -159,17 +167,15 @@ def run(name, model, options):
     ours = [contender("ort-tuned", tune_and_watch(name, model, options, "onnxruntime"))]
     if name == "resnet":
         ours.append(
-            contender("openvino-tuned", tune_and_watch(name, model, options, "openvino"), OPENVINO_LOADER)
+            contender("openvino-tuned", tune_and_watch(name, model, options, "openvino"), "openvino-fp32")
         )
     fp32, folder = Path("exports", name, "model.fp32.onnx"), Path("rivals", name)
     folder.mkdir(parents=True, exist_ok=True)
-    with open_job(model, Options(**options), exports=False) as job:
-        job.read_data()
-        job.rest()
-        calibration = [batch.feed for batch in job.splits.train.first(64).batches(1)]
+    with model_data(model, options) as samples:
+        calibration = [batch.feed for batch in samples.splits.train.first(64).batches(1)]
         rivals = [static(STOCK, fp32, calibration, folder), dynamic(fp32, folder)]
-        given = (fp32, calibration, list(job.splits.validation.batches(1)), name != "resnet")
-        kind = next(iter(job.signature.output_kinds.values()))
+        given = (fp32, calibration, list(samples.splits.validation.batches(1)), name != "resnet")
+        kind = next(iter(samples.signature.output_kinds.values()))
         by_nncf = multiprocessing.get_context("spawn").Process(
             target=accuracy_aware, args=(*given, kind, folder)
         )
@@ -178,26 +184,26 @@ def run(name, model, options):
             by_nncf.join(NNCF_SECONDS)
             by_nncf.kill()
         if (folder / "model.NNCF.xml").exists():
-            rivals.append(contender("NNCF accuracy-aware", folder / "model.NNCF.xml", OPENVINO_LOADER))
+            rivals.append(contender("NNCF accuracy-aware", folder / "model.NNCF.xml", "openvino-fp32"))
         else:
             print(f"{name}: NNCF gave no file in {NNCF_SECONDS} s")
         everyone = [contender(FP32, fp32), *rivals, *ours]
-        for each in everyone[1:]:
-            each.result.precision = "lower"
-        Checker(everyone[0], job.splits.test, job.signature, job.options).check_all(everyone[1:], [1])
-        ((_, times, speedup),) = race(everyone, {1: job.feed(1)}, [Cell(1, 1)], 20)
+        checks = check_as_lossy(everyone, samples, 1)
+        ((_, times, speedup),) = race(everyone, {1: samples.feed(1)}, [Cell(1, 1)], 20)
         if shutil.which("qemu-x86_64"):
-            without_vnni(fp32, ours[0].target.path, job.splits.test.take(2))
+            without_vnni(fp32, ours[0].target.path, samples.splits.test.take(2))
     return [
         {
             "model": name,
             "file": each.key,
-            "per call": figures.duration(times.get(each.key)),
+            "per call": numbers.duration(times.get(each.key)),
             "over FP32": shown(speedup(each.key, FP32)),
             "over stock INT8": shown(speedup(each.key, STOCK)),
-            "parity": each.result.status,
-            "accuracy": figures.accuracy_cost(each.result.parity, "fp32" if each.key == FP32 else "lower"),
-            "signal to noise": figures.decibels(each.result.parity and each.result.parity.sqnr_db),
+            "parity": checks[each.key].status,
+            "accuracy": numbers.accuracy_cost(
+                checks[each.key].parity, "fp32" if each.key == FP32 else "lower"
+            ),
+            "signal to noise": numbers.decibels(checks[each.key].parity and checks[each.key].parity.sqnr_db),
         }
         for each in everyone
     ]

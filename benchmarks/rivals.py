@@ -1,19 +1,24 @@
 """Rivals built from our FP32 file with their own tools, and one paired run that times them beside ours."""
 
 import logging
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import nncf
 import openvino
 from onnxruntime import quantization
 
-from harness.measure import stats
-from harness.measure.lanes import Contender
-from harness.measure.session import measure
-from harness.options import Options
-from harness.records.variants import VariantResult
+from harness.commands.opening import open_model
+from harness.core.options import Options
+from harness.evaluate.parity.check import Checker
+from harness.evaluate.processes import Loadable
+from harness.evaluate.timing import stats
+from harness.evaluate.timing.session import measure
+from harness.inputs.model_data import read_data
+from harness.records.variants import VariantFile
 from harness.runtimes import Target
-from harness.runtimes.registry import OPENVINO_LOADER, ORT_LOADER
+from harness.runtimes.registry import find_variant
 
 logging.getLogger().setLevel(logging.ERROR)
 nncf.disable_logging()
@@ -37,8 +42,27 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def contender(name, path, loader=ORT_LOADER, **cell):
-    return Contender(VariantResult(name=name, status="ok", **cell), loader, Target(Path(path).resolve()))
+def contender(name, path, variant="ort-fp32", **details):
+    return Loadable(VariantFile(name=name, **details), find_variant(variant), Target(Path(path).resolve()))
+
+
+@contextmanager
+def model_data(model, options):
+    with open_model(model, Options(**options), exports=False) as (workspace, loaded):
+        data = read_data(workspace, loaded)
+        workspace.workers.close()
+        yield data
+
+
+def check_as_lossy(contenders, data, batch):
+    """Each one's check, against the first."""
+    lossy = [
+        replace(each, file=each.file.model_copy(update={"precision": "lower"})) for each in contenders[1:]
+    ]
+    return {
+        key: each.check
+        for key, each in Checker(contenders[0], data, Options()).check_all(lossy, [batch]).items()
+    }
 
 
 def static(name, fp32, feeds, folder, **recipe):
@@ -53,7 +77,7 @@ def dynamic(fp32, folder):
 
 def on_openvino(name, model, folder):
     openvino.save_model(model, folder / f"model.{name}.xml", compress_to_fp16=False)
-    return contender(name, folder / f"model.{name}.xml", OPENVINO_LOADER)
+    return contender(name, folder / f"model.{name}.xml", "openvino-fp32")
 
 
 def all_stock(fp32, feeds, folder):
@@ -66,18 +90,18 @@ def all_stock(fp32, feeds, folder):
         "OpenVINO NNCF", nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(feeds)), folder
     )
     # Where the CPU has BF16, OpenVINO's default is to use it for whatever is not INT8.
-    with_bf16 = contender("OpenVINO NNCF with BF16", by_nncf.target.path, f"{OPENVINO_LOADER}_bf16")
-    return [*rivals, by_nncf, with_bf16, contender(BF16, fp32, f"{OPENVINO_LOADER}_bf16")]
+    with_bf16 = contender("OpenVINO NNCF with BF16", by_nncf.target.path, "openvino-bf16")
+    return [*rivals, by_nncf, with_bf16, contender(BF16, fp32, "openvino-bf16")]
 
 
 def race(contenders, feeds, cells, seconds):
     """For each cell: the microseconds of each contender, and a function for one's speedup over another."""
     measured = measure(contenders, feeds, cells, seconds, Options())
-    for each in contenders:
-        if not each.result.runs:
-            print(f"{each.key}: {each.result.reason}")
+    for key, error in measured.errors.items():
+        print(f"{key}: {error}")
+    running = [each for each in contenders if each.key not in measured.errors]
     for cell, rounds in measured.rounds.items():
-        times = {c.key: 1e6 * stats.typical_seconds(rounds, c.key) for c in contenders if c.enters(cell)}
+        times = {c.key: 1e6 * stats.typical_seconds(rounds, c.key) for c in running if c.file.serves(cell)}
         yield cell, times, lambda ours, theirs, rounds=rounds: stats.speedup(rounds, ours, theirs, FP32)
 
 

@@ -29,14 +29,16 @@ from neighbours import KINDS, neighbour
 from onnx import helper, numpy_helper
 from torch.utils import benchmark
 
-from harness.measure import machine, verdict
-from harness.measure.lanes import Cell, Contender
-from harness.measure.session import measure
-from harness.options import Options
-from harness.records.variants import VariantResult
-from harness.runtimes import Target, ort
-from harness.runtimes.registry import ORT_LOADER
-from harness.tuning.arena import Arena
+from harness.core import machine
+from harness.core.options import Options
+from harness.evaluate.processes import Loadable
+from harness.evaluate.timing import verdict
+from harness.evaluate.timing.session import measure
+from harness.graph.session import open_session, session_options
+from harness.optimize.search.pair_timer import PairTimer
+from harness.records.variants import Cell, VariantResult
+from harness.runtimes import Target
+from harness.runtimes.onnxruntime import ORT_FP32
 
 # The seconds of a call, and the rows and width of the matrix products that fill them.
 CALLS = {"15 µs": (15e-6, 1, 32), "5 ms": (5e-3, 64, 256)}
@@ -59,7 +61,7 @@ def write_chain(path, layers, width):
 
 
 def bare_loop(path, feed, threads, seconds=0.2):
-    session = ort.open_session(path, ort.session_options(threads))
+    session = open_session(path, session_options(threads))
     count, means = 3, []
     while len(means) < 5:
         start = time.perf_counter()
@@ -89,7 +91,7 @@ def make_files(call, threads):
 
 
 def peer(path, feed, threads):
-    names = {"session": ort.open_session(path, ort.session_options(threads)), "feed": feed}
+    names = {"session": open_session(path, session_options(threads)), "feed": feed}
     timer = benchmark.Timer("session.run(None, feed)", globals=names, num_threads=threads)
     return timer.blocked_autorange(min_run_time=SECONDS_A_SIDE).median
 
@@ -97,9 +99,9 @@ def peer(path, feed, threads):
 def files(kind, call, threads, seed):
     paths, feed = make_files(call, threads)
     cell, variants = Cell(len(feed["v0"]), threads), [VariantResult(name=n, status="ok") for n in paths]
-    contenders = [Contender(each, ORT_LOADER, Target(paths[each.name])) for each in variants]
+    loadables = [Loadable(each, ORT_FP32, Target(paths[each.name])) for each in variants]
     with neighbour(kind, 6):
-        measured = measure(contenders, {cell.batch: feed}, [cell], 3 * SECONDS_A_SIDE, Options(seed=seed))
+        measured = measure(loadables, {cell.batch: feed}, [cell], 3 * SECONDS_A_SIDE, Options(seed=seed))
         theirs = peer(paths["file"], feed, threads) / peer(paths["copy"], feed, threads)
     file, copy, slower = verdict.timings(measured, variants, "file")
     return {
@@ -138,9 +140,9 @@ def forgecnn(kind, *_):
 def search(kind, call, threads, _):
     paths, feed = make_files(call, threads)
     with neighbour(kind, 6), ExitStack() as stack:
-        arena, cell = Arena(ORT_LOADER, 60, stack, 10), Cell(len(feed["v0"]), threads)
+        timer, cell = PairTimer(ORT_FP32, 60, stack, 10), Cell(len(feed["v0"]), threads)
         copies = (Path(shutil.copy(paths["file"], f"copy-{n}.onnx")).resolve() for n in range(COPIES))
-        contests = (arena.contest(paths["file"], paths["file"], copy, cell, feed) for copy in copies)
+        contests = (timer.contest(paths["file"], paths["file"], copy, cell, feed) for copy in copies)
         return {"kept": sum(contest.gain is not None for contest in contests)}
 
 

@@ -12,14 +12,12 @@ from pathlib import Path
 
 import pandas as pd
 import small_cnns
-from rivals import BF16, STOCK, all_stock, contender, race, shown
+from rivals import BF16, STOCK, all_stock, contender, model_data, race, shown
 
 import harness
-from harness.job.job import open_job
-from harness.measure import machine
-from harness.measure.lanes import Cell
-from harness.options import Options
-from harness.rendering.figures import duration
+from harness.core import machine
+from harness.records.variants import Cell
+from harness.reporting.numbers import duration
 
 THREADS = [1, 2]
 
@@ -36,17 +34,15 @@ def jobs(data):
 def run(name, model, options, batches):
     tuning = harness.tune(model, name=name, batch=batches, threads=THREADS, seconds=240, **options)
     folder, cells = Path("exports", name), [Cell(batch, threads) for threads in THREADS for batch in batches]
-    with open_job(model, Options(**options), exports=False) as job, tempfile.TemporaryDirectory() as scratch:
-        job.read_data()
-        job.rest()
-        calibration = [batch.feed for batch in job.splits.train.first(128).batches(1)]
+    with model_data(model, options) as samples, tempfile.TemporaryDirectory() as scratch:
+        calibration = [batch.feed for batch in samples.splits.train.first(128).batches(1)]
         rivals = all_stock(folder / "model.fp32.onnx", calibration, Path(scratch))
         ours = {
             (f.batch, f.threads): contender("tuned", folder / f.file, batch=f.batch, threads=f.threads)
             for f in tuning.files
         }
         for cell, times, speedup in race(
-            [*rivals, *ours.values()], {b: job.feed(b) for b in batches}, cells, 12
+            [*rivals, *ours.values()], {b: samples.feed(b) for b in batches}, cells, 12
         ):
             tuned = ours[cell].key
             best = min(

@@ -6,8 +6,7 @@ Each command is a function here, and takes the command's options as keywords.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from harness import telemetry
-from harness.errors import HarnessError, InputError
+from harness.core import HarnessError, InputError, telemetry
 
 telemetry.turn_off()
 
@@ -22,19 +21,8 @@ if TYPE_CHECKING:
     from harness.commands.train import train
     from harness.commands.tune import tune
 
-__all__ = [
-    "HarnessError",
-    "InputError",
-    "compare",
-    "explain",
-    "export",
-    "inspect",
-    "predict",
-    "report",
-    "sweep",
-    "train",
-    "tune",
-]
+__all__ = ["HarnessError", "InputError"]
+__all__ += ["compare", "explain", "export", "inspect", "predict", "report", "sweep", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

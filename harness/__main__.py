@@ -1,4 +1,4 @@
-from harness.cli import main
+from harness.commands.cli.app import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """The built-in models. The harness finds them by entry point, and this file imports no ML library."""
 
-from harness.sources.builtin import Builtin, Recipe
+from harness.runtimes.torch.loading.builtin import Builtin, TrainingRecipe
 
 
 def _digits(network: str) -> Builtin:
@@ -10,7 +10,7 @@ def _digits(network: str) -> Builtin:
         classes=tuple("0123456789"),
         normalize="raw",
         value_range=(0, 16),
-        recipe=Recipe(
+        recipe=TrainingRecipe(
             epochs=60,
             batch=64,
             learning_rate=0.01,
@@ -31,7 +31,7 @@ SCENECNN = Builtin(
     classes=("Sea", "Forest", "Urban", "Field"),
     normalize="unit",
     value_range=(0, 1),
-    recipe=Recipe(
+    recipe=TrainingRecipe(
         epochs=20,
         batch=16,
         learning_rate=0.002,

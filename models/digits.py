@@ -4,7 +4,7 @@ from importlib.metadata import distribution
 
 import numpy as np
 
-from harness.arrays import Arrays
+from harness.core.arrays import Arrays
 
 FILE = "sklearn/datasets/data/digits.csv.gz"  # what load_digits reads; importing that takes most of a second
 

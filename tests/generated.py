@@ -19,10 +19,10 @@ import onnxruntime
 import torch
 
 import harness
-from harness.measure.stats import Ratio
-from harness.tuning.arena import Contest
-from harness.tuning.confirmation import Confirmation
-from harness.tuning.referee import Referee
+from harness.evaluate.timing.stats import Ratio
+from harness.optimize.search.confirmation import Confirmation
+from harness.optimize.search.evaluator import Evaluator
+from harness.optimize.search.pair_timer import Contest
 
 HEADER = """\
 import math
@@ -434,15 +434,15 @@ def wrong_files(model, module, folder):
 def rewrites_forced_on():
     """A search in which every rewrite that matches seems a gain, and INT8 seems faster than FP32."""
 
-    def contest(referee, champion, challenger, cell, always=False):
+    def contest(evaluator, champion, challenger, cell, always=False):
         floats = [len(each.recipe.float_layers) if each.recipe else 0 for each in (champion, challenger)]
         if challenger.ready or (champion.recipe and floats[1] > floats[0]):
             return Contest()
-        referee.parity(challenger, 2, always)  # so that a file which cannot be built or run is an error
-        return Contest() if challenger in referee.errors else Contest(1.1, 1.1)
+        evaluator.parity(challenger, 2, always)  # so that a file which cannot be built or run is an error
+        return Contest() if challenger in evaluator.errors else Contest(1.1, 1.1)
 
     with (
-        mock.patch.object(Referee, "contest", contest),
+        mock.patch.object(Evaluator, "contest", contest),
         mock.patch.object(Confirmation, "lead", lambda *_: Ratio(1.1, 1.1, 1.1)),
     ):
         yield

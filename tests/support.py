@@ -9,12 +9,12 @@ import onnx
 import psutil
 from onnx import helper, numpy_helper
 
-from harness.data.needs import Needs
-from harness.data.read import readings
-from harness.data.splits import make_splits
-from harness.options import Options
-from harness.runtimes import ort
-from harness.sources.facts import Facts, InputSpec
+from harness.core.options import Options
+from harness.graph.session import open_session, session_options
+from harness.inputs.data.model_inputs import ModelInputs
+from harness.inputs.data.read import readings
+from harness.inputs.data.splits import make_splits
+from harness.inputs.sources.facts import Facts, InputSpec
 
 QUICK = {"seconds": 0.1, "threads": 1}
 
@@ -91,14 +91,14 @@ def small_cnn(channels=1, side=8):
 
 def run_onnx(model, inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else Path(model)
-    session = ort.open_session(source, ort.session_options(1))
+    session = open_session(source, session_options(1))
     return session.run(None, inputs if isinstance(inputs, dict) else {session.get_inputs()[0].name: inputs})
 
 
 def read(data, shape=None, dtype="float32", facts=None, **options):
     """The first reading of the data, checked as a command checks it."""
-    needs = Needs(facts or Facts([InputSpec("x", dtype, shape)]), Options(**options), Path.cwd())
-    samples = readings(data, needs)[0]
+    inputs = ModelInputs(facts or Facts([InputSpec("x", dtype, shape)]), Options(**options), Path.cwd())
+    samples = readings(data, inputs)[0]
     make_splits(None, samples, 0)
     return samples
 
@@ -113,7 +113,7 @@ def snapshot(folder):
 
 def workers(parent=None):
     children = psutil.Process(parent).children(recursive=True)
-    return [child for child in children if is_running(child) and "harness.worker" in child.cmdline()]
+    return [child for child in children if is_running(child) and "harness.core.workers" in child.cmdline()]
 
 
 def is_running(process):

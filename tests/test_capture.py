@@ -146,8 +146,8 @@ READS = {
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("read", READS.values(), ids=READS)
 def test_every_way_of_reading_a_tensor_is_seen_in_a_trace(read):
-    from harness.capture.tracing import SteeredByData, ready_to_trace
-    from harness.sources.network import Network
+    from harness.runtimes.torch.capture.tracing import SteeredByData, ready_to_trace
+    from harness.runtimes.torch.loading.network import Network
 
     feed = {"ids": ids(2, 5), "mask": mask(2, 5, "none")}
     padded = torch.from_numpy(ids(2, 5)), torch.from_numpy(mask(2, 5, "right"))

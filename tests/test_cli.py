@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,9 @@ from support import cli, mlp, snapshot
 
 import harness
 from harness import InputError
-from harness.cli.app import COMMANDS
-from harness.options import COMMAND_OPTIONS
+from harness.commands.cli.app import COMMANDS
+from harness.commands.keywords import COMMAND_OPTIONS
+from harness.core.options import Options
 
 HEAVY = {"torch", "onnx", "onnxruntime", "numpy", "pandas", "matplotlib", "sklearn", "scipy"}
 
@@ -92,3 +94,30 @@ def test_bad_input_exits_with_2_and_leaves_earlier_output_whole(digits_copy, arg
 def test_json_is_alone_on_standard_output():
     found = json.loads(cli("inspect", mlp().save("net.onnx"), "--json").stdout)
     assert (found["parameters"], found["macs"], len(found["layers"])) == (676, 640, 3)
+
+
+def test_every_option_belongs_to_a_command():
+    assert {name for names in COMMAND_OPTIONS.values() for name in names} == set(Options.model_fields)
+
+
+@pytest.mark.slow
+def test_mypy_knows_the_keywords_and_the_result(monkeypatch):
+    monkeypatch.setenv("MYPYPATH", str(Path(harness.__file__).parents[1]))
+    lines = [
+        "import harness",
+        "harness.compare('a.onnx', batch=[1, 8], threads='1,2', seconds=3, data=None).timings",
+        "harness.compare(bach=1)",
+        "harness.export(seconds=3)",
+        "harness.tune(min_sqnr='high')",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--follow-imports=silent",
+        "--no-site-packages",
+        "-c",
+        "\n".join(lines),
+    ]
+    said = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert re.findall(r"<string>:(\d): error", said) == ["3", "4", "5"], said

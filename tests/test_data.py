@@ -12,10 +12,11 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from support import everything, normal, read
 
-from harness import InputError, limits
-from harness.data.labels import check_range
-from harness.data.splits import make_splits
-from harness.sources.facts import Facts, InputSpec
+from harness import InputError
+from harness.core import limits
+from harness.inputs.data.labels import check_range
+from harness.inputs.data.splits import make_splits
+from harness.inputs.sources.facts import Facts, InputSpec
 
 VALUES = np.array([[1.5, -2, 30], [4, 5.25, 6], [7, 8, 0.5]], np.float32)
 ROWS = [[*(f"{value:g}" for value in row), str(label)] for label, row in enumerate(VALUES)]
@@ -201,7 +202,7 @@ def test_arrays_tensors_datasets_and_loaders_give_the_same_splits():
         dataset,
         torch.utils.data.DataLoader(dataset, 7, shuffle=True),
     ]
-    assert len({make_splits(read(form, (3,)), None, 0).hash for form in forms}) == 1
+    assert len({make_splits(read(form, (3,)), None, 0).test.hash for form in forms}) == 1
 
 
 def test_several_inputs_keep_their_names_and_types():

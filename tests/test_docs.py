@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from support import cli, mlp, normal
 
-from harness.options import PYTHON_ONLY, Options, flag
+from harness.core.options import PYTHON_ONLY, Options, flag
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

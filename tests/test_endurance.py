@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import cli, normal, small_cnn
 
-from harness.exporting import files
+from harness.optimize.exporting import files
 from harness.records.manifest import Manifest
 from harness.records.results import Results
 
@@ -48,7 +48,7 @@ def test_an_install_outside_the_checkout_runs_the_main_job(tmp_path, source):
 
 def assert_whole():
     folder = Path("exports/net")
-    listed = Manifest.find(folder).variants
+    listed = Manifest.read(folder / "manifest.json").variants
     assert all(files.is_intact(variant, folder) for variant in listed)
     assert {path.name for path in folder.glob("model.*")} <= set(files.owned(listed))
     assert Results.read(Path("reports/net/results.json")).timings

@@ -8,7 +8,7 @@ from onnxruntime import quantization
 from support import Net, mlp, normal, small_cnn
 
 import harness
-from harness.analysis.speed import explain_speed
+from harness.optimize.explaining.speed import explain_speed
 
 
 def explained(net, batch=1, quantized=True):
@@ -19,7 +19,7 @@ def explained(net, batch=1, quantized=True):
         quantization.quantize_static(
             fp32, path := Path("int8.onnx"), reader(), activation_type=quantization.QuantType.QUInt8
         )
-    return explain_speed("net", "int8", path, fp32, feed, 1, True, Path.cwd())
+    return explain_speed("net", "int8", path, fp32, feed, 1, True)
 
 
 def wide():

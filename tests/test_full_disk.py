@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import Net, normal, snapshot
 
-from harness.exporting import files
+from harness.optimize.exporting import files
 from harness.records.manifest import Manifest
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_the_next_one_works(small_disk, co
         (disk / "filler").write_bytes(bytes(max(0, shutil.disk_usage(disk).free - int(free))))
         done = run(command, *options, **environment)
         (disk / "filler").unlink()
-        variants = Manifest.find(seen / "e/net").variants
+        variants = Manifest.read(seen / "e/net" / "manifest.json").variants
         assert {variant.status for variant in variants} <= {"ok", "skipped"}, (free, done.stderr)
         assert all(files.is_intact(variant, seen / "e/net") for variant in variants)
         if done.returncode == 0:

@@ -37,7 +37,7 @@ def test_a_text_model_keeps_a_free_length_and_its_own_tokenizer_and_classes():
     transformers.BertForSequenceClassification(config).save_pretrained("tiny")
     Path("lines.txt").write_text("\ufeff" + "\r\n\r\n".join(SENTENCES), encoding="utf-8")
     harness.tune("hf:tiny", data="lines.txt", sequence_length=24, batch=1, threads=1, seconds=12)
-    manifest = Manifest.find(Path("exports/tiny"))
+    manifest = Manifest.read(Path("exports/tiny") / "manifest.json")
     assert (manifest.data.train + manifest.data.validation + manifest.data.test, manifest.data.classes) == (
         64,
         ["bad", "good"],

@@ -8,7 +8,7 @@ from torch import nn
 
 import harness
 from harness import InputError
-from harness.analysis.arithmetic import dropped_pixels
+from harness.optimize.inspecting.arithmetic import dropped_pixels
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ from torch import nn
 
 import harness
 from harness import InputError
-from harness.errors import describe
+from harness.core.errors import describe
+from harness.inputs.sources.facts import Facts, InputSpec
 from harness.records.manifest import Manifest
 from harness.records.variants import Kernels
-from harness.sources.facts import Facts, InputSpec
 
 
 def statuses(result):
@@ -286,7 +286,7 @@ def test_a_broken_model_file_is_named_with_its_cause(name, content, cause):
 @pytest.mark.parametrize(("head", "kind"), [("LMHeadModel", "logits"), ("ForSequenceClassification", None)])
 def test_one_label_means_a_score_only_for_a_classifier(head, kind):
     transformers = pytest.importorskip("transformers")
-    from harness.sources.hub_model import add_facts
+    from harness.inputs.sources.hub_facts import add_facts
 
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9, num_labels=1)
     add_facts(facts := Facts([InputSpec("input_ids")]), getattr(transformers, f"GPT2{head}")(config))

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from support import Net, normal, run_onnx, small_cnn
 from test_capture import Encoder, LoopsOverTime, TreatsSomeLengthsApart, ids, mask
-from test_rewrites import attention_block, graph, moved, moves, quantizer
+from test_rewrites import attention_block, graph, moved, moves, quantizer, rewritten
 
 import harness
 from harness.graph.compatibility import BY_OPSET, oldest_onnxruntime
-from harness.graph.files import save
-from harness.quantize.quantizer import Recipe
-from harness.rewrites import attention
-from harness.rewrites.catalog import ON_INTEGER_GRAPHS
+from harness.graph.passes import attention
+from harness.graph.passes.catalog import ON_INTEGER_GRAPHS
+from harness.graph.quantization.quantizer import Recipe
+from harness.graph.saving import save
 
 pytestmark = [
     pytest.mark.parity,
@@ -111,7 +111,7 @@ def test_rewritten_files_load_where_their_operators_say(assert_runs):
         1024, 16
     ).relu().linear(16, 4)
     integer = quantizer(net, rows := normal(2, 3, 96, 96)).build(Recipe())
-    for name in ON_INTEGER_GRAPHS:
-        check(moved(integer, moves(integer, name)[0]), rows)
+    for rewrite in ON_INTEGER_GRAPHS:
+        check(moved(integer, moves(integer, rewrite.name)[0]), rows)
     for masked in (False, True):
-        check(attention.REWRITE.apply(graph(attention_block(2, masked, "right"))), normal(3, 5, 8))
+        check(rewritten(attention, graph(attention_block(2, masked, "right"))), normal(3, 5, 8))

@@ -15,8 +15,9 @@ from support import QUICK, run_onnx
 
 import harness
 from harness.records.manifest import Manifest
-from harness.runtimes import Target, torch_channels_last
-from harness.sources.source import ModuleSource
+from harness.runtimes import Target
+from harness.runtimes.base import ModuleSource
+from harness.runtimes.torch import channels_last
 
 pytestmark = pytest.mark.parity
 
@@ -40,7 +41,9 @@ def exports(digits_run):
 @pytest.fixture(scope="module")
 def reference(exports):
     model = ForgeCNN().eval()
-    model.load_state_dict(torch.load(exports / Manifest.find(exports).checkpoint)["state_dict"])
+    model.load_state_dict(
+        torch.load(exports / Manifest.read(exports / "manifest.json").checkpoint)["state_dict"]
+    )
     with torch.no_grad():
         return model(torch.from_numpy(IMAGES)).numpy()
 
@@ -101,7 +104,7 @@ def test_channels_last_reaches_the_inner_feature_maps():
             )
 
     threads = torch.get_num_threads()
-    runner = torch_channels_last.load(
+    runner = channels_last.load(
         Target(module=ModuleSource("python", "harness_models.forgecnn:ForgeCNN")), threads
     )
     with torch.nn.modules.module.register_module_forward_hook(watch), runner.context():
@@ -124,7 +127,9 @@ numpy.save("logits.npy", [run(path) for path in sys.argv[1:]])
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64, from Debian's qemu-user")
 def test_int8_files_are_as_accurate_without_vnni(digits_copy, exports, reference):
     harness.tune(batch=64, threads=1, seconds=6)
-    assert Manifest.find(digits_copy).hashes == Manifest.find(exports).hashes
+    assert (
+        Manifest.read(digits_copy / "manifest.json").hashes == Manifest.read(exports / "manifest.json").hashes
+    )
     files = sorted([*digits_copy.glob("model.*int8*"), *digits_copy.glob("model.tuned*")])
     np.save("images.npy", IMAGES[:64])
     subprocess.run(["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", WITHOUT_VNNI, *files], check=True)

@@ -11,10 +11,10 @@ from support import Net, cli, mlp, normal, run_onnx
 
 import harness
 from harness import InputError
-from harness.graph.files import save
+from harness.graph.float_layers import keep_in_float
 from harness.graph.prepare import prepare
-from harness.graph.shield import shield_float_layers
-from harness.quantize.quantizer import Quantizer, Recipe
+from harness.graph.quantization.quantizer import Quantizer, Recipe
+from harness.graph.saving import save
 
 pytestmark = pytest.mark.parity
 
@@ -119,7 +119,7 @@ def test_operators_that_onnxruntime_quantizes_badly_keep_their_function(add_laye
     assert [variant.reason for variant in manifest.variants] == [None] * 3
     assert min(variant.parity.sqnr_db for variant in manifest.variants) > 28
     quantizer = Quantizer(prepare(path, tmp_path), lambda: [{"x": rows}], 1, tmp_path, tmp_path)
-    shield_float_layers(model := quantizer.build(Recipe()))
+    keep_in_float(model := quantizer.build(Recipe()))
     save(model, Path("tuned.onnx"))
     expected = run_onnx(path, rows)[0]
     assert np.linalg.norm(run_onnx("tuned.onnx", rows)[0] - expected) < 0.04 * np.linalg.norm(expected)

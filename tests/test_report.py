@@ -24,10 +24,10 @@ from harness.records.results import Results
 from harness.records.training import Training
 from harness.records.tuning import Tuning
 from harness.records.variants import Parity
-from harness.rendering import figures
-from harness.rendering.loading import loading_blocks
-from harness.rendering.markup import Table, to_markdown
-from harness.sources.weights import load_weights
+from harness.reporting import numbers
+from harness.reporting.loading import loading_blocks
+from harness.reporting.markup import Table, to_markdown
+from harness.runtimes.torch.loading.weights import load_weights
 
 STORED = Path(__file__).parent / "formats" / "1"
 
@@ -115,22 +115,22 @@ def test_a_files_name_stays_text_in_the_csv_the_plots_and_the_command():
     [(7.5432, "7.54 µs"), (45.06, "45.1 µs"), (999.7, "1.00 ms"), (123_456, "123 ms"), (2e9, "2,000 s")],
 )
 def test_figures_have_three_digits(value, text):
-    assert figures.duration(value) == text
+    assert numbers.duration(value) == text
 
 
 def test_figures_lose_the_digits_that_are_noise():
-    assert figures.duration(996, 2) == "1.0 ms"
+    assert numbers.duration(996, 2) == "1.0 ms"
     assert (
-        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=6.2, speedup_high=6.3, disturbed=False))
+        numbers.speedup(SimpleNamespace(speedup=6.234, speedup_low=6.2, speedup_high=6.3, disturbed=False))
         == "6.23× (6.20–6.30)"
     )
     assert (
-        figures.speedup(SimpleNamespace(speedup=6.234, speedup_low=5.1, speedup_high=7.4, disturbed=False))
+        numbers.speedup(SimpleNamespace(speedup=6.234, speedup_low=5.1, speedup_high=7.4, disturbed=False))
         == "6.2× (5.1–7.4)"
     )
     change = {"accuracy_change": -0.00333, "accuracy_change_low": -0.0123, "accuracy_change_high": 0.0056}
     assert (
-        figures.accuracy_change(Parity(passed=True, samples={1: 300}, **change))
+        numbers.accuracy_change(Parity(passed=True, samples={1: 300}, **change))
         == "−0.3 points (−1.2 to +0.6)"
     )
 

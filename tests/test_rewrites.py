@@ -11,15 +11,10 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from support import Net, normal, run_onnx, small_cnn
 
+from harness.evaluate.parity.tally import decibels
 from harness.graph.executed import count_kernels
-from harness.graph.files import save
-from harness.graph.prepare import prepare
-from harness.graph.shield import shield_float_layers
-from harness.graph.tidy import tidy
-from harness.parity.tally import decibels
-from harness.quantize.quantizer import Quantizer, Recipe
-from harness.quantize.standard import as_standard
-from harness.rewrites import (
+from harness.graph.float_layers import keep_in_float
+from harness.graph.passes import (
     attention,
     denormals,
     early_token,
@@ -29,7 +24,13 @@ from harness.rewrites import (
     scaling_into_weights,
     transformer_fusions,
 )
-from harness.rewrites.catalog import ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, Move, apply_moves
+from harness.graph.passes.base import Move
+from harness.graph.passes.catalog import ON_FLOAT_GRAPHS, REWRITES
+from harness.graph.prepare import prepare
+from harness.graph.quantization.quantizer import Quantizer, Recipe
+from harness.graph.quantization.standard import as_standard
+from harness.graph.saving import save
+from harness.graph.tidy import tidy
 
 pytestmark = pytest.mark.parity
 many = settings(max_examples=60, suppress_health_check=list(HealthCheck))
@@ -56,12 +57,18 @@ def level(expected, found):
 
 
 def moves(model, name):
-    return [Move(name, node.name, way) for node in model.graph for way in ON_INTEGER_GRAPHS[name].ways(node)]
+    return [
+        Move(name, node, way) for nodes, ways in REWRITES[name].sites(model) for node in nodes for way in ways
+    ]
+
+
+def rewritten(module, model):
+    return module.REWRITE.run(model, Move(module.REWRITE.name))
 
 
 def moved(model, *chosen):
     copy = model.clone()
-    assert apply_moves(copy, chosen) == list(chosen)
+    assert all(REWRITES[move.rewrite].run(copy, move) for move in chosen)
     return copy
 
 
@@ -110,7 +117,7 @@ def test_packing_pixels_changes_no_bit(case, random):
     expected = run(model, rows)
     for way in [*ways[:2], *random.sample(ways, min(3, len(ways)))]:
         packed = model.clone()
-        pack_pixels.REWRITE.apply(packed.graph.node("c/Conv"), way)
+        pack_pixels._apply(packed.graph.node("c/Conv"), way)
         tidy(packed)
         np.testing.assert_array_equal(run(packed, rows), expected, str(way))
 
@@ -168,7 +175,7 @@ def test_input_scaling_folds_into_the_quantizer_or_the_weights(channels, per_cha
     folded = moved(model, move)
     assert not {"Sub", "Div"} & {node.op_type for node in folded.graph}
     assert level(expected, run(folded, rows)) > 32
-    in_weights = scaling_into_weights.REWRITE.apply(graph(net))
+    in_weights = rewritten(scaling_into_weights, graph(net))
     assert [node.op_type for node in in_weights.graph] == ["Sub"] * pad + ["Conv"]
     np.testing.assert_allclose(run(in_weights, rows), expected, atol=1e-4)
 
@@ -237,10 +244,10 @@ def attention_block(heads, masked, spelling):
 @given(st.sampled_from([1, 2, 4]), st.booleans(), st.integers(1, 9))
 def test_fusing_attention_and_parting_the_norm_keep_the_function_at_any_length(heads, masked, length):
     net, rows = attention_block(heads, masked, "right"), normal(3, length, 8)
-    model = norm_apart.REWRITE.apply(attention.REWRITE.apply(graph(net)))
+    model = rewritten(norm_apart, rewritten(attention, graph(net)))
     assert {"MultiHeadAttention", "Sum"} <= {node.op_type for node in model.graph}
     np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-4)
-    assert attention.REWRITE.apply(graph(attention_block(heads, masked, "keys not transposed"))) is None
+    assert rewritten(attention, graph(attention_block(heads, masked, "keys not transposed"))) is None
 
 
 def test_onnxruntimes_fusions_keep_the_function():
@@ -249,7 +256,7 @@ def test_onnxruntimes_fusions_keep_the_function():
     net.add("Div", np.float32(2**0.5)).add("Erf").add("Add", np.float32(1)).add("Mul", before).add(
         "Mul", np.float32(0.5)
     )
-    model, rows = transformer_fusions.REWRITE.apply(graph(net.add("Neg"))), normal(2, 5, 8)
+    model, rows = rewritten(transformer_fusions, graph(net.add("Neg"))), normal(2, 5, 8)
     assert [node.op_type for node in model.graph] == ["MatMul", "Gelu", "Neg"]
     np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-5)
 
@@ -286,7 +293,9 @@ def test_a_rewrite_leaves_alone_what_it_does_not_fit(name, net):
 
 
 def test_graph_rewrites_leave_a_plain_network_alone():
-    assert [rewrite.apply(graph(small_cnn())) for rewrite in ON_FLOAT_GRAPHS] == [None] * len(ON_FLOAT_GRAPHS)
+    assert [rewrite.run(graph(small_cnn()), Move(rewrite.name)) for rewrite in ON_FLOAT_GRAPHS] == [
+        None
+    ] * len(ON_FLOAT_GRAPHS)
 
 
 @many
@@ -298,7 +307,7 @@ def test_picking_a_token_early_keeps_the_function(index, length, mixes_tokens):
     if mixes_tokens:
         net.add("Softmax", axis=1)
     net.add("Gather", np.array(index), axis=1)
-    model, rows = early_token.REWRITE.apply(graph(net)), normal(2, length, 4)
+    model, rows = rewritten(early_token, graph(net)), normal(2, length, 4)
     assert (model is None) == mixes_tokens
     if model:
         assert model.graph[0].op_type == "Gather"
@@ -315,14 +324,14 @@ def test_the_nan_check_stays_where_a_mask_can_cause_nan(masked_with):
     )
     shares = net.last
     net.add("IsNaN").add("Where", np.float32(0), shares).add("Neg")
-    model = nan_guard.REWRITE.apply(graph(net))
+    model = rewritten(nan_guard, graph(net))
     assert (model is None) == np.isinf(masked_with)
     if model:
         np.testing.assert_array_equal(run(model, normal(2, 3, 4)), run_onnx(net.model(), normal(2, 3, 4))[0])
 
 
 def test_denormal_weights_become_zeros():
-    model = denormals.REWRITE.apply(graph(Net(2).add("MatMul", np.array([[1e-40, 2], [3, 4]], "f"))))
+    model = rewritten(denormals, graph(Net(2).add("MatMul", np.array([[1e-40, 2], [3, 4]], "f"))))
     assert next(iter(model.graph.initializers.values())).const_value.numpy().tolist() == [[0, 2], [3, 4]]
 
 
@@ -361,7 +370,7 @@ def test_remedies_for_rounding_win_accuracy_on_new_rows(remedy):
 
 def test_onnxruntime_does_not_quantize_a_layer_that_was_left_in_float():
     model = quantizer(small_cnn(), normal(9, 1, 8, 8)).build(Recipe(float_layers=("second/Conv",)))
-    shield_float_layers(model)
+    keep_in_float(model)
     save(model, Path("model.onnx"))
     assert count_kernels(Path("model.onnx")).floating == {"Conv": 1}
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from support import normal
 
 from harness import InputError
-from harness.options import Options
-from harness.parity import rules
-from harness.parity.tally import Tally
+from harness.core.options import Options
+from harness.evaluate.parity import rules
+from harness.evaluate.parity.tally import Tally
 from harness.records.model import Signature, Tensor
+from harness.tasks.padding import real_tokens
 
 pytestmark = pytest.mark.parity
 
@@ -31,7 +32,7 @@ def tally(reference, output, kind, labels=None, mask=None, batch=None):
 
 def judge(reference, output, kind="values", precision="lower", labels=None, mask=None, batch=None, **options):
     tallies = {1: tally(reference, output, kind, labels, mask, batch)}
-    return rules.judge(tallies, precision, Options(**options), len(reference))
+    return rules.judge(tallies, precision == "fp32", Options(**options), len(reference))
 
 
 @given(st.floats(1e-9, 1e3), st.floats(1.1e-4, 9e-4))
@@ -179,3 +180,10 @@ def test_a_classifier_of_a_rare_class_is_judged_by_class():
     never_names_it = np.eye(2)[0 * labels]
     with pytest.raises(InputError, match="near chance"):
         rules.refuse_guessing(tally(never_names_it, never_names_it, "logits", labels))
+
+
+@pytest.mark.parametrize(("real", "padded"), [(1, 0), (0.0, -1e9)])
+@pytest.mark.parametrize("lengths", [(6, 3), (2, 1), (6, 6), (1,)])
+def test_a_real_token_is_judged_whatever_the_masks_convention(real, padded, lengths):
+    mask = np.where(np.arange(6) < np.array(lengths)[:, None], real, padded)
+    np.testing.assert_array_equal(real_tokens({"attention_mask": mask}), mask == real)

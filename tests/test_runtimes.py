@@ -5,12 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import QUICK, mlp, normal, small_cnn
+from support import QUICK, mlp, normal, run_onnx, small_cnn
 from torch import nn
 
 import harness
-from harness.measure import machine
+from harness.core import machine
+from harness.records.manifest import Manifest
+from harness.reporting.loading import loading_blocks
 
 ARCHITECTURE = Path(__file__).parents[1] / "docs" / "architecture.md"
 
@@ -77,6 +80,44 @@ def test_the_plug_in_from_the_docs_installs_and_runs(tmp_path, monkeypatch):
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    results = harness.compare(mlp().save("net.onnx"), variants="onnx-reference", batch=1, **QUICK)
-    assert results.variant("onnx-reference").parity.passed
-    assert results.timing("onnx-reference", 1, 1).calls > 0
+    path, names = mlp().save("net.onnx"), ["onnx-reference", "numpy-half"]
+    results = harness.compare(path, data=normal(99, 16), variants=names, batch=1, **QUICK)
+    assert all(results.variant(name).parity.passed and results.timing(name, 1, 1).calls for name in names)
+    half = results.variant("numpy-half")
+    assert (half.file, half.precision, half.precision_name) == ("model.half.npz", "lower", "fp16")
+    assert half.recipe == {"weights": "float16"}
+    assert 40 < half.parity.sqnr_db < 90
+    made = Path("exports/net/model.half.npz").stat().st_mtime_ns
+    harness.export(path, data=normal(99, 16), variants=names)
+    assert Path("exports/net/model.half.npz").stat().st_mtime_ns == made
+    blocks = loading_blocks([("numpy-half", half.file, 1, 1)], "exports/net", results.signature)
+    exec(list(blocks)[-1].text, names := {})
+    np.testing.assert_allclose(names["outputs"][0], run_onnx(path, names["inputs"])[0], atol=0.02)
+
+
+@pytest.fixture
+def odd_plug_ins(tmp_path, monkeypatch):
+    (info := tmp_path / "site/odd-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: odd\nVersion: 1")
+    points = "wrong-at-five = odd_runtimes:WRONG_AT_FIVE\nno-file = odd_runtimes:NO_FILE"
+    (info / "entry_points.txt").write_text(f"[harness.runtimes]\n{points}")
+    monkeypatch.syspath_prepend(info.parent)
+
+
+@pytest.mark.parity
+def test_a_file_that_is_wrong_only_at_a_timed_batch_size_is_rejected_and_renamed(odd_plug_ins):
+    path, options = mlp().save("net.onnx"), {"data": normal(99, 16), "variants": "wrong-at-five"}
+    assert not harness.export(path, **options).failures
+    results = harness.compare(path, batch="1,5", **options, **QUICK)
+    stored = Manifest.read(Path("exports/net/manifest.json")).variant("wrong-at-five")
+    for variant in (results.variant("wrong-at-five"), stored):
+        assert (variant.status, variant.file) == ("rejected", "five.onnx.rejected")
+        assert variant.reason.startswith("at batch 5, ")
+    assert [file.name for file in Path("exports/net").glob("*five*")] == ["five.onnx.rejected"]
+    assert {choice.variant for choice in results.recommendations} == {"ort-fp32"}
+    assert results.failures
+
+
+def test_a_builder_that_breaks_its_contract_is_told_how(odd_plug_ins):
+    manifest = harness.export(mlp().save("net.onnx"), variants="no-file")
+    assert "has to write model.none.onnx, and return a Built or None" in manifest.variant("no-file").reason

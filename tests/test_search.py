@@ -1,102 +1,201 @@
-"""The search's decisions, on simulated and recorded timings."""
+"""The whole search, on fake timings and accuracies and a fake clock. No process starts."""
 
 import math
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
+from support import normal, read
 
-from harness.measure import stats
-from harness.measure.lanes import Cell
-from harness.quantize.quantizer import Recipe
-from harness.tuning.confirmation import Confirmation
-from harness.tuning.contest import Contests
-from harness.tuning.line import Change, Line
-from harness.tuning.referee import FP32
-from harness.tuning.search import Outcome
-from harness.tuning.workshop import Candidate
+from harness.core.errors import UnexpectedError, VariantError
+from harness.core.options import Options
+from harness.core.storage import value_hash
+from harness.evaluate.parity.check import Checked
+from harness.evaluate.processes import Loadable
+from harness.evaluate.timing import stats
+from harness.graph.passes.base import Move, Site
+from harness.graph.quantization.quantizer import Recipe
+from harness.inputs.data.splits import make_splits
+from harness.inputs.stages import ModelData
+from harness.optimize.explaining.profile import NodeCost, Profile
+from harness.optimize.search.candidate import FP32, Candidate, LayerOutline, ReadyFile
+from harness.optimize.search.confirmation import confirm
+from harness.optimize.search.evaluator import Evaluator, RewriteFault
+from harness.optimize.search.finish import choose_files
+from harness.optimize.search.journal import Journal
+from harness.optimize.search.pair_timer import PairTimer
+from harness.optimize.search.stages import search
+from harness.records.model import Signature, Tensor
+from harness.records.variants import Cell, Check, Parity, VariantFile, VariantResult
+from harness.runtimes.base import Target
+from harness.runtimes.onnxruntime import ORT_FP32
 
-
-def noisy_duel(random, gain, deviation, worker_bias=0.0):
-    """One duel in twenty is wild."""
-
-    def duel(swapped):
-        noise = random.normal(0, deviation * (8 if random.random() < 0.05 else 1))
-        return math.log(gain) + noise + (worker_bias if swapped else -worker_bias)
-
-    return duel
-
-
-@pytest.mark.parametrize(("deviation", "worker_bias"), [(0.003, 0), (0.01, 0), (0.03, 0), (0.005, -0.03)])
-def test_a_search_among_forty_rewrites_that_change_nothing_keeps_none(deviation, worker_bias):
-    def keeps_any(seed):
-        contests, duel = Contests(), noisy_duel(np.random.default_rng(seed), 1, deviation, worker_bias)
-        return any(contests.gain(duel) for _ in range(40))
-
-    assert np.mean([keeps_any(seed) for seed in range(300)]) <= 0.05
-
-
-@pytest.mark.parametrize(("gain", "deviation"), [(1.02, 0.003), (1.05, 0.01), (1.2, 0.03)])
-def test_a_real_gain_is_kept_at_its_size(gain, deviation):
-    contests, duel = Contests(), noisy_duel(np.random.default_rng(0), gain, deviation)
-    kept = list(filter(None, (contests.gain(duel) for _ in range(200))))
-    assert len(kept) >= 180
-    assert np.median(kept) == pytest.approx(gain, abs=deviation)
+CELL = Cell(1, 1)
+LAYERS = [LayerOutline(name, False, 16, 16) for name in ("first", "second", "third")]
+PLAIN_DB = 45
 
 
-@pytest.mark.parametrize(("call", "threads"), [("15 us", 1), ("15 us", 2), ("5 ms", 1), ("5 ms", 2)])
-def test_recorded_duels_keep_no_copy_and_most_gains_of_five_percent(call, threads):
-    table = pd.read_csv(Path(__file__).with_name("recorded") / "duels.csv", comment="#")
-    table = table[(table["call"] == call) & (table["threads"] == threads)]
+class World:
+    """Stands for the builder. `seconds` and `sqnr_db` say how each candidate would turn out."""
 
-    def kept(column, seed):
-        contests, random, logs = Contests(), np.random.default_rng(seed), np.log(table[column].to_numpy())
-        return sum(contests.gain(lambda _: random.choice(logs)) is not None for _ in range(20))
+    runtime, kept_float = ORT_FP32.runtime, ()
 
-    assert np.mean([kept("over_copy", seed) > 0 for seed in range(200)]) <= 0.05
-    assert np.mean([kept("over_slower", seed) for seed in range(50)]) > 10
+    def __init__(self, gains=None, int8_gain=2.0, sqnr_db=lambda _: PLAIN_DB, seed=0):
+        self.gains, self.int8_gain, self.sqnr_db = gains or {}, int8_gain, sqnr_db
+        self.scratch, self.random, self.now, self.rounds = Path.cwd(), np.random.default_rng(seed), 0.0, 0
+        self.ready = {"ort-fp32": ReadyFile(VariantResult(name="ort-fp32", status="ok"), Path("fp32"))}
+        self.candidates = {}
+
+    def seconds(self, candidate):
+        rewrites = [*candidate.graph_rewrites, *(move.rewrite for move in candidate.moves)]
+        share = 1 - len(candidate.recipe.float_layers) / len(LAYERS) if candidate.recipe else 0
+        return (1 - share + share / self.int8_gain) / math.prod(self.gains.get(name, 1) for name in rewrites)
+
+    def matches(self, rewrites):
+        return True
+
+    def layers(self, rewrites):
+        return LAYERS
+
+    def sites(self, candidate, rewrite):
+        return [
+            Site([layer.name], [4]) for layer in LAYERS[:1] if rewrite in ("pad-channels", "widen-depthwise")
+        ]
+
+    def profile(self, candidate, feed, threads):
+        return Profile(
+            [NodeCost(layer.name, "Gemm", "", self.seconds(candidate), 16) for layer in LAYERS], 3, 0
+        )
+
+    def write(self, candidate, path):
+        self.candidates[path] = candidate
+
+    def file(self, candidate):
+        self.write(candidate, path := Path(value_hash(repr(candidate))))
+        return path
 
 
-FUSED, INT8 = Candidate(graph_rewrites=(0,)), Candidate(None, (0,), Recipe())
-MENDED, PACKED = INT8.with_recipe(bias_correction=True), INT8.with_recipe(float_layers=("a",))
+class FakeTimer(PairTimer):
+    def __init__(self, world):
+        super().__init__(ORT_FP32, 1, None, 0)
+        self.world = world
 
-
-def confirmed(times):
-    exact = Line(FP32, "FP32")
-    exact.advance(Change("fuse", FUSED, 1.3))
-    lossy = exact.branch()
-    for change in (
-        Change("quantize", INT8, math.inf),
-        Change("mend", MENDED, gain_db=3),
-        Change("pack", PACKED, 1.5),
-    ):
-        lossy.advance(change)
-    random, names = np.random.default_rng(0), {candidate: repr(candidate) for candidate in times}
-
-    def one_pass():
-        return {
-            names[c]: stats.Slice(t * random.lognormal(0, 0.005), np.ones(1), 1) for c, t in times.items()
+    def time_round(self, files, cell, feed, seconds):
+        world = self.world
+        world.now, world.rounds = world.now + 0.1, world.rounds + 1
+        times = {
+            str(p): world.seconds(world.candidates[p]) * world.random.lognormal(0, 0.004)
+            for p in files.values()
         }
+        return [{name: stats.Slice(time, np.ones(1), 1) for name, time in times.items()}] * 10
 
-    rounds = [[one_pass() for _ in range(10)] for _ in range(4)]
-    return Confirmation(Outcome(exact, lossy, [], "a reason"), Cell(1, 1), rounds, names, [])
+    def outputs(self, path, feed):
+        recipe = self.world.candidates[path].recipe
+        return {"y": feed["x"] * (1 + 10 ** (-self.world.sqnr_db(recipe) / 20) if recipe else 1)}
 
-
-@pytest.mark.parametrize(
-    ("fused", "packed", "expected"),
-    [(0.8, 0.5, [PACKED, FUSED, FP32]), (0.8, 0.78, [FUSED, FP32]), (1.02, 0.99, [FP32])],
-)
-def test_the_last_timing_decides_and_a_lossy_file_needs_five_percent(fused, packed, expected):
-    assert [line.best for line in confirmed({FP32: 1, FUSED: fused, PACKED: packed}).choices()] == expected
+    def attempt(self, side, path, feed):
+        return self.outputs(path, feed)
 
 
-def test_the_steps_are_those_of_the_last_timing_and_multiply_to_its_speedup():
-    line = confirmed({FP32: 1}).outcome.lossy
-    assert line.milestones(2) == [PACKED, MENDED]
-    steps = line.steps({MENDED: 2, PACKED: 2.2})
-    assert [(step.change, step.gain) for step in steps] == [
-        ("fuse; quantize", 2),
-        ("mend", None),
-        ("pack", 1.1),
-    ]
+def searched(world, seconds=1000):
+    tensors = [[Tensor(name=name, dtype="float32", shape=["batch", 16])] for name in "xy"]
+    signature = Signature(
+        inputs=tensors[0], outputs=tensors[1], output_kinds={"y": "values"}, timed_shapes={"x": [16]}
+    )
+    data = ModelData(make_splits(read(normal(2000, 16)), None, 0), signature)
+    journal = Journal(Path("journal"), "key", seconds, lambda: world.now)
+    evaluator = Evaluator(data, data.splits.validation, 0, Options(), world, FakeTimer(world), journal)
+    outcome = search(evaluator, [CELL], 5000)[CELL]
+    journal.close()
+    return confirm(evaluator, outcome, CELL, 1)
+
+
+def chosen(world, vetoes=lambda _: False):
+    candidates = {}
+
+    def write(cell, state):
+        candidates[cell] = state.best
+        file = VariantFile(name="ort-tuned", file="tuned", recipe={"other_operators": []}, **cell._asdict())
+        return Loadable(file, ORT_FP32, Target())
+
+    def check(loadables):
+        failures = ["it is far off"] if vetoes(candidates[CELL]) else []
+        parity = Parity(passed=not failures, failures=failures)
+        return {each.key: Checked(Check(status="ok").with_parity(parity)) for each in loadables}
+
+    ((_, tuned),) = choose_files({CELL: searched(world)}, write, check)
+    return candidates[CELL], tuned
+
+
+def test_real_gains_are_kept_and_their_steps_multiply_to_the_speedup():
+    best, tuned = chosen(
+        World({"attention": 1.2, "pad-channels": 1.1, "nan-guard": 0.9, "widen-depthwise": 0.8})
+    )
+    assert (best.graph_rewrites, best.recipe) == (("attention",), Recipe())
+    assert best.moves == (Move("pad-channels", "first", 4),)
+    assert [step.gain for step in tuned.steps] == pytest.approx([1.2, 2, 1.1], rel=0.015)
+    assert math.prod(step.gain for step in tuned.steps) == pytest.approx(tuned.speedup)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_is_not_kept(seed):
+    assert chosen(World(seed=seed))[0] == Candidate(recipe=Recipe())
+
+
+def test_a_lossy_file_needs_a_sure_five_percent():
+    best, tuned = chosen(World(int8_gain=1.03))
+    assert (best, tuned.reason) == (FP32, "no lower-precision file that keeps parity is surely 5% faster")
+
+
+@pytest.mark.parametrize(("level", "is_taken"), [(15.6, False), (16.6, True)])
+def test_a_file_needs_a_margin_on_the_validation_rows(level, is_taken):
+    best, tuned = chosen(World(sqnr_db=lambda _: level))
+    assert (best.recipe is not None) == is_taken
+    assert is_taken or tuned.reason.endswith("(passes, but with too little margin)")
+
+
+def test_a_remedy_is_kept_only_where_it_wins_accuracy():
+    best, tuned = chosen(World(sqnr_db=lambda recipe: 12 + 10 * recipe.error_feedback))
+    assert best.recipe == Recipe(error_feedback=True)
+    assert [step.gain_db for step in tuned.steps if step.gain_db] == pytest.approx([10], abs=0.01)
+
+
+def test_only_the_delicate_layer_is_left_in_float():
+    best, _ = chosen(World(sqnr_db=lambda recipe: 30 if "second" in recipe.float_layers else 5))
+    assert best.recipe.float_layers == ("second",)
+
+
+def test_a_veto_falls_back_to_the_fastest_exact_file_and_says_so():
+    best, tuned = chosen(World({"attention": 1.2}), vetoes=lambda candidate: candidate.recipe)
+    assert best == Candidate(graph_rewrites=("attention",))
+    assert tuned.reason == "the test split vetoed the choice (it is far off)"
+    with pytest.raises(VariantError, match="even the FP32 file misses parity"):
+        chosen(World(), vetoes=lambda _: True)
+
+
+def test_a_stopped_search_goes_on_without_measuring_twice():
+    gains = {"attention": 1.2, "pad-channels": 1.1}
+    best = searched(whole := World(gains)).outcome.lossy.best
+    early = searched(stopped := World(gains), seconds=1.5).outcome.lossy
+    assert stopped.rounds < whole.rounds
+    assert early is None or early.best != best
+    assert searched(resumed := World(gains)).outcome.lossy.best == best
+    assert resumed.rounds < whole.rounds
+    assert not Path("journal").exists()
+
+
+@pytest.mark.parametrize("kind", [VariantError, UnexpectedError])
+def test_a_failed_candidate_costs_only_itself_but_a_programming_error_fails_the_test(kind):
+    class Failing(World):
+        def write(self, candidate, path):
+            if candidate.moves:
+                raise kind("no such luck")
+            super().write(candidate, path)
+
+    if kind is UnexpectedError:
+        with pytest.raises(RewriteFault, match="no such luck"):
+            chosen(Failing())
+    else:
+        best, tuned = chosen(Failing())
+        assert best == Candidate(recipe=Recipe())
+        assert {trial.error for trial in tuned.trials} == {None, "no such luck"}

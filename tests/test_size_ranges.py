@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from support import Net, mlp, normal, run_onnx
 
-from harness import conditions
-from harness.capture.guards import simplified
-from harness.graph.files import save
+from harness.core import conditions
 from harness.graph.join import join
+from harness.graph.saving import save
 from harness.graph.size_guard import compile_condition, editor_at_end, refuse_unless
 from harness.records.size_range import SizeRange
+from harness.runtimes.torch.capture.guards import simplified
 
 pytestmark = pytest.mark.parity
 

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.measure import bench, machine, schedule, stats, verdict
-from harness.measure.lanes import Cell
-from harness.measure.session import Measurement
-from harness.records.variants import Parity, VariantResult
+from harness.core import machine
+from harness.evaluate.timing import calls, schedule, stats, verdict
+from harness.evaluate.timing.session import Measurement
+from harness.records.results import Machine
+from harness.records.variants import Cell, Parity, VariantResult
 
 
 def simulate(seed, true_times, rounds=12, passes=20, process_spread=0.006, watched=False):
@@ -261,7 +262,7 @@ def test_warm_up_lasts_until_times_are_steady():
     def call():
         clock.now += next(times) * 10**6
 
-    assert bench.settle(call, clock) == pytest.approx(0.010)
+    assert calls.settle(call, clock) == pytest.approx(0.010)
     assert clock.now < 250 * 10**6
 
 
@@ -325,4 +326,4 @@ def test_one_thread_is_timed_on_one_kind_of_core(tmp_path, monkeypatch, files):
     monkeypatch.setattr(machine, "DEVICES", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(4)))
     assert (machine.allowed_cores(), machine.cores_of_one_kind()) == ([2, 3, 0, 1], [2, 3])
-    assert machine.describe_machine().kind_of_core == "performance"
+    assert Machine.here().kind_of_core == "performance"

@@ -14,8 +14,8 @@ import pytest
 from support import QUICK, cli, mlp, normal, snapshot
 
 import harness
-from harness.output_folder import OutputFolder
-from harness.scratch import scratch_folder
+from harness.core.output_folder import OutputFolder
+from harness.core.scratch import scratch_folder
 
 
 def publish(text, **settings):
@@ -38,7 +38,7 @@ def test_publishing_keeps_a_users_own_files():
 KILLED_AT_A_STEP = """
 import os, sys
 from pathlib import Path
-from harness.output_folder import OutputFolder
+from harness.core.output_folder import OutputFolder
 
 def count(event, _, left=[int(sys.argv[1])]):
     if event in ("os.rename", "os.remove"):
@@ -133,7 +133,8 @@ def test_the_scratch_folder_of_a_killed_run_is_removed_and_that_of_a_live_one_is
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     Path("harness-mine").mkdir()
-    code = "import os, harness.scratch as s\nwith s.scratch_folder() as f: print(f, flush=True); os._exit(0)"
+    code = "import os, harness.core.scratch as s\n"
+    code += "with s.scratch_folder() as f: print(f, flush=True); os._exit(0)"
     with scratch_folder() as live:
         abandoned = Path(subprocess.check_output([sys.executable, "-c", code], text=True).strip())
         assert abandoned.exists()

@@ -142,14 +142,14 @@ def test_a_killed_workers_job_runs_again_and_a_host_does_one_job_at_a_time(clust
 
 
 def test_a_parcel_carries_all_that_a_model_needs(tmp_path):
-    from harness.sweeping.parcel import Parcel
-    from harness.sweeping.plan import read_plan
+    from harness.commands.sweeps.archive import Archive
+    from harness.commands.sweeps.plan import read_plan
 
     plan = write_plan('model = "net.py:build"\ndata = "images"\nfiles = ["settings.json"]')
     for file in ("net.py", "parts/block.py", "images/cat/1.png", "settings.json", "unrelated.txt"):
         Path("plan", file).parent.mkdir(parents=True, exist_ok=True)
         Path("plan", file).write_text("content")
-    entry = Parcel.of(read_plan(Path(plan)).entries[0]).open(tmp_path / "far")
+    entry = Archive.of(read_plan(Path(plan)).entries[0]).open(tmp_path / "far")
     home = Path(entry.options["data"]).parent
     assert entry.model == f"{home}/net.py:build"
     assert home.is_relative_to(tmp_path / "far")

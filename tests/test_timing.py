@@ -1,51 +1,51 @@
 """Timing with real workers. No test here asserts a speed."""
 
+import dataclasses
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import odd_runtimes
 import onnx
 import psutil
 import pytest
 from support import QUICK, Net, cli, is_running, mlp, normal, snapshot, workers
 
 import harness
-from harness import telemetry
-from harness.comparison.ready import open_ready_files
-from harness.errors import VariantError
-from harness.measure import machine
-from harness.measure.lanes import Cell, Contender, load_together, open_lanes
-from harness.measure.session import measure
-from harness.options import Options
-from harness.records.variants import VariantResult
+from harness.core import machine, telemetry
+from harness.core.errors import VariantError
+from harness.core.options import Options
+from harness.core.workers import launch
+from harness.core.workers.process import Worker, WorkerModule
+from harness.evaluate.processes import Loadable, load_together, open_processes
+from harness.evaluate.timing import calls
+from harness.evaluate.timing.session import measure
+from harness.records.variants import Cell, VariantFile
 from harness.runtimes import Target
-from harness.runtimes.registry import ORT_LOADER
-from harness.worker import launch
-from harness.worker.process import Worker
+from harness.runtimes.onnxruntime import ORT_FP32
+from harness.runtimes.registry import find_variant
+
+
+def loadable(name, loader, path):
+    return Loadable(VariantFile(name=name), dataclasses.replace(ORT_FP32, loader=loader), Target(path))
 
 
 def time_with(loaders, on_loaded=None, **options):
     path = mlp().save("net.onnx").resolve()
-    contenders = [
-        Contender(VariantResult(name=n, status="ok"), loader, Target(path)) for n, loader in loaders.items()
-    ]
-    measured = measure(
-        contenders, {1: {"x": normal(1, 16)}}, [Cell(1, 1)], 0.2, Options(**options), on_loaded
-    )
-    return measured, {contender.key: contender.result for contender in contenders}
+    loadables = [loadable(name, loader, path) for name, loader in loaders.items()]
+    return measure(loadables, {1: {"x": normal(1, 16)}}, [Cell(1, 1)], 0.2, Options(**options), on_loaded)
 
 
 def test_a_worker_that_crashes_hangs_or_is_killed_fails_alone():
     loaders = {name: f"odd_runtimes:{name}" for name in ("crashing", "hanging", "killed")}
-    measured, results = time_with({"good": ORT_LOADER} | loaders, timeout=2)
-    assert [result.status for result in results.values()] == ["ok", "failed", "failed", "failed"]
-    assert "SIGABRT" in results["crashing"].reason
-    assert "hung" in results["hanging"].reason
-    assert "out of memory" in results["killed"].reason
+    measured = time_with({"good": ORT_FP32.loader} | loaders, timeout=2)
+    assert measured.errors.keys() == loaders.keys()
+    assert "SIGABRT" in str(measured.errors["crashing"])
+    assert "hung" in str(measured.errors["hanging"])
+    assert "out of memory" in str(measured.errors["killed"])
     assert all("good" in each for each in measured.rounds[Cell(1, 1)][-1])
     assert not workers()
 
@@ -55,11 +55,11 @@ def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime(m
     for name in ("MALLOC_TRIM_THRESHOLD_", "OMP_WAIT_POLICY", "MODEL_HOME"):
         monkeypatch.setenv(name, "65536")
 
-    def look(lanes, _):
+    def look(processes, _):
         assert [worker.status() for worker in workers()] == [psutil.STATUS_STOPPED] * 2
-        seen.extend(lane.call("odd_runtimes:surroundings") for lane in lanes)
+        seen.extend(process.call(odd_runtimes.surroundings) for process in processes)
 
-    time_with({"a": ORT_LOADER, "b": ORT_LOADER}, look)
+    time_with({"a": ORT_FP32.loader, "b": ORT_FP32.loader}, look)
     (modules, environment, cores), (_, _, other_cores) = seen
     assert "onnxruntime" in modules
     assert not modules & {"torch", "onnx", "pandas", "pydantic"}
@@ -70,8 +70,8 @@ def test_idle_workers_are_stopped_share_a_core_and_hold_only_their_own_runtime(m
 
 
 def test_the_run_goes_on_without_linux_facilities_and_says_so():
-    measured, results = time_with({"a": "odd_runtimes:without_linux"})
-    assert results["a"].status == "ok"
+    measured = time_with({"a": "odd_runtimes:without_linux"})
+    assert not measured.errors
     assert len(measured.notes) == 3
 
 
@@ -114,29 +114,29 @@ def test_ready_files_run_as_they_are():
     model.opset_import[0].version = onnx.defs.onnx_opset_version() + 1
     onnx.save(model, "newer.onnx")
     files = ["old.onnx", "listed.onnx", "newer.onnx"]
-    with open_ready_files(files, Options()) as (_, contenders):
-        assert [each.target.path for each in contenders] == [Path(file).resolve() for file in files]
-        assert [each.result.status for each in contenders] == ["ok", "ok", "failed"]
+    results = harness.compare(files, batch=1, **QUICK)
+    assert [each.file for each in results.variants] == files
+    assert [each.status for each in results.variants] == ["ok", "ok", "failed"]  # a conversion would have run
 
 
 @pytest.mark.skipif(machine.usable_cores() < 2, reason="needs two cores")
 def test_a_thread_that_never_gets_its_turn_is_seen():
     code = """
 import hashlib, os, threading, time
-from harness.measure import facilities
+from harness.core import process_facts
 
 def work():
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     hashlib.pbkdf2_hmac("sha256", b"", b"", 10**9)
 
 mine, other = sorted(os.sched_getaffinity(0))[:2]
-facilities.pin([mine, other])
+process_facts.pin([mine, other])
 threading.Thread(target=work, daemon=True).start()
 time.sleep(0.1)
 os.sched_setaffinity(threading.enumerate()[-1].native_id, [other])
 shares = []
 for _ in range(21):
-    lost_share, end = facilities.watch_cpu(), time.perf_counter() + 0.002
+    lost_share, end = process_facts.watch_cpu(), time.perf_counter() + 0.002
     while time.perf_counter() < end:
         pass
     shares.append(lost_share())
@@ -184,38 +184,37 @@ def test_a_stopped_run_leaves_no_process_and_the_earlier_report(tmp_path, sent, 
 
 def test_a_pytorch_variant_on_one_thread_starts_no_other(digits_run):
     path = digits_run[0] / "exports/forgecnn/model.torch-int8.pt"
-    contender = Contender(
-        VariantResult(name="a", status="ok"), "harness.runtimes.torch_int8:load", Target(path)
-    )
-    with open_lanes([contender], 60) as (lane,):
+    with open_processes([Loadable(VariantFile(name="a"), find_variant("torch-int8"), Target(path))], 60) as (
+        process,
+    ):
         (worker,) = workers()
         before = worker.num_threads()
-        load_together([lane], 1)
-        assert lane.call("warm_up", 128, {"x": normal(128, 1, 8, 8)})
+        load_together([process], 1)
+        assert process.call(calls.warm_up, 128, {"x": normal(128, 1, 8, 8)})
         assert worker.num_threads() == before
 
 
 def test_forked_workers_are_children_that_stop_and_end_alone():
-    children = launch.start_copies(3, [ORT_LOADER], {"OPENBLAS_NUM_THREADS": "1"}, 60)
+    children = launch.start_copies(3, [ORT_FP32.loader], {"OPENBLAS_NUM_THREADS": "1"}, 60)
     with (
         Worker(30, children[0]) as first,
         Worker(30, children[1]) as second,
         Worker(30, children[2]) as third,
     ):
-        assert {worker.call("os:getppid") for worker in (first, second, third)} == {os.getpid()}
-        assert first.call("builtins:id", None) == second.call("builtins:id", None)  # of one original
+        assert {worker.call(os.getppid) for worker in (first, second, third)} == {os.getpid()}
+        assert first.call(id, None) == second.call(id, None)  # of one original
         third.suspend()
         assert children[2].process.status() == psutil.STATUS_STOPPED
         with pytest.raises(VariantError, match="crashed with SIGABRT"):
-            first.call("os:abort")
-        assert second.call("builtins:len", "abc") == 3
+            first.call(os.abort)
+        assert second.call(len, "abc") == 3
     assert not any(child.process.is_running() for child in children)
 
 
 def test_workers_start_afresh_where_the_shared_import_fails():
     for child in launch.start_copies(2, ["no_such_runtime"], {}, 60):
         with Worker(30, child) as worker, pytest.raises(VariantError, match="no_such_runtime"):
-            worker.call("no_such_runtime:load")
+            worker.call(WorkerModule("no_such_runtime").load)
 
 
 def test_a_shared_import_that_hangs_is_held_to_the_timeout(tmp_path, monkeypatch):
@@ -223,5 +222,5 @@ def test_a_shared_import_that_hangs_is_held_to_the_timeout(tmp_path, monkeypatch
     monkeypatch.syspath_prepend(tmp_path)
     for child in launch.start_copies(2, ["stuck_runtime"], {}, 0.5):
         with Worker(0.5, child) as worker, pytest.raises(VariantError, match="hung"):
-            worker.call("stuck_runtime:load")
+            worker.call(WorkerModule("stuck_runtime").load)
     assert not [child for child in psutil.Process().children() if "stuck_runtime" in child.cmdline()]

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import odd_runtimes
 import onnx
 import pytest
 from support import QUICK, Net, mlp, normal, run_onnx, small_cnn
@@ -12,9 +13,12 @@ from support import QUICK, Net, mlp, normal, run_onnx, small_cnn
 import harness
 from harness import InputError
 from harness.graph.executed import count_kernels
-from harness.graph.files import save
 from harness.graph.prepare import prepare
-from harness.quantize.quantizer import Quantizer, Recipe
+from harness.graph.quantization.quantizer import Quantizer, Recipe
+from harness.graph.saving import save
+from harness.optimize.search.builder import CandidateBuilder
+from harness.optimize.search.confirmation import Confirmation
+from harness.optimize.search.evaluator import RewriteFault
 from harness.records.variants import Kernels
 
 ONE_CELL = {"threads": 1, "seconds": 30}
@@ -95,14 +99,32 @@ def test_where_nothing_passes_the_answer_is_fp32_with_the_reason():
     assert tuned.parity.sqnr_db > 100
 
 
-def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32():
+def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32(monkeypatch):
+    monkeypatch.setattr(Confirmation, "choices", lambda self: [self.outcome.lossy, self.outcome.exact])
     weight, odd = normal(512, 512, scale=0.06), normal(30, 512, scale=30)
     weight[0], odd[:, 0] = 0, 1e6  # too large for fixed scales, and for those that are set on each call
     net = Net(512).add("MatMul", weight).relu().linear(512, 512).save("net.onnx")
     (tuned,) = harness.tune(net, data=normal(400, 512), test_data=odd, batch=64, **ONE_CELL).files
     assert passing(tuned)
     assert tuned.parity.sqnr_db > 100
-    assert tuned.reason
+    assert tuned.reason.startswith("the test split vetoed the choice")
+
+
+@pytest.mark.parametrize("fault", ["crash", "hang", "programming_error"])
+def test_a_rewrite_that_crashes_or_hangs_costs_one_candidate_and_one_with_a_bug_fails(fault, monkeypatch):
+    def matches(builder, rewrites):
+        if rewrites == ("denormals",):
+            builder._worker.call(odd_runtimes.spoil_rewrite, "denormals", fault)
+            builder._worker.timeout = 1
+        return plain(builder, rewrites)
+
+    plain, options = CandidateBuilder.matches, {"data": normal(99, 16), "batch": 1, **ONE_CELL}
+    monkeypatch.setattr(CandidateBuilder, "matches", matches)
+    if fault == "programming_error":
+        with pytest.raises(RewriteFault, match="AttributeError"):
+            harness.tune(mlp().save("net.onnx"), **options)
+    else:
+        assert "quantize to INT8" in passing(harness.tune(mlp().save("net.onnx"), **options).files[0])
 
 
 def test_a_stopped_search_goes_on_from_where_it_was(caplog):

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from harness import InputError
-from harness.sources.weights import load_weights
+from harness.runtimes.torch.loading.weights import load_weights
 
 
 def network():

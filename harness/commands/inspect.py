@@ -1,19 +1,19 @@
 """`inspect`."""
 
-from typing import Any
+from typing import Any, Unpack
 
-from harness.analysis.inspection import inspect_job
-from harness.job.job import open_job
-from harness.options import parse_options
-from harness.records.model import Inspection
-from harness.training.checkpoints import use_stored_checkpoint
+from harness.commands.keywords import InspectKeywords, parse_options
+from harness.commands.opening import open_model
+from harness.inputs.model_data import read_data
+from harness.inputs.training.checkpoints import needs_checkpoint, with_stored_checkpoint
+from harness.optimize.inspecting.inspection import inspect_model
+from harness.records import Inspection
 
 
-def inspect(model: Any = None, **options: Any) -> Inspection:
+def inspect(model: Any = None, **options: Unpack[InspectKeywords]) -> Inspection:
     """The layer table: shapes, parameters, MACs, bytes and warnings. Nothing is trained or written."""
-    with open_job(model, parse_options("inspect", options), read_only=True) as job:
-        trained = use_stored_checkpoint(job) or not job.model.builtin or job.options.weights is not None
-        if not trained and job.options.data is None:
-            job.use_embedded_data = False  # untrained weights say nothing about data
-        job.read_data()
-        return inspect_job(job, with_data=job.has_data)
+    with open_model(model, parse_options("inspect", options), read_only=True) as (workspace, loaded):
+        loaded = with_stored_checkpoint(workspace, loaded)
+        is_trained = bool(loaded.checkpoint) or not needs_checkpoint(loaded)  # or it says nothing about data
+        data = read_data(workspace, loaded, embedded=is_trained)
+        return inspect_model(workspace, loaded, data, with_data=data.is_real)

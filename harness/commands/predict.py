@@ -1,21 +1,25 @@
 """`predict`."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Unpack
 
-from harness.analysis.prediction import predictions
 from harness.commands.export import export_first
-from harness.data.read import is_path, readings_to_predict
-from harness.errors import InputError
-from harness.exporting.selection import baseline_name
-from harness.job.job import Job, open_job
-from harness.measure import machine
-from harness.measure.lanes import Contender
-from harness.options import parse_options
-from harness.records.predictions import Predictions
-from harness.training.checkpoints import needs_checkpoint, use_stored_checkpoint
+from harness.commands.keywords import PredictKeywords, parse_options
+from harness.commands.opening import open_model
+from harness.core import InputError, machine
+from harness.evaluate.prediction import predictions
+from harness.evaluate.processes import Loadable
+from harness.inputs.data.read import is_path, readings_to_predict
+from harness.inputs.ownership import owning_exports
+from harness.inputs.probe import Probe
+from harness.inputs.stages import Model, Workspace
+from harness.inputs.training.checkpoints import needs_checkpoint, with_stored_checkpoint
+from harness.records import Predictions
+from harness.runtimes import held
 
 
-def predict(model: Any, *inputs: Any, **options: Any) -> Predictions:
+def predict(model: Any, *inputs: Any, **options: Unpack[PredictKeywords]) -> Predictions:
     """The class and softmax probabilities for images, rows or text, on any variant."""
     parsed = parse_options("predict", options)
     if len(inputs) == 1 and isinstance(inputs[0], list) and all(map(is_path, inputs[0])):
@@ -23,32 +27,41 @@ def predict(model: Any, *inputs: Any, **options: Any) -> Predictions:
     if not inputs:
         raise InputError("predict needs at least one input")
     as_it_is = parsed.variant is None and parsed.data is None
-    with open_job(model, parsed, read_only=as_it_is, forget=("data", "test_data") * as_it_is) as job:
-        name = job.options.variant or baseline_name(job)
-        untrained = needs_checkpoint(job) and (parsed.data is not None or not use_stored_checkpoint(job))
-        if untrained and not job.has_data:
-            raise InputError(
-                f"{job.model.label} has not been trained; run `train` with --data, or give --weights"
-            )
-        needs_export = untrained or parsed.data is not None or name != baseline_name(job)
-        contender = _export(job, name) if needs_export else None
-        needs, manifest = job.probe.needs, job.manifest
-        if manifest and manifest.data and manifest.settings.get("model") == job.model.identity:
-            needs.known_classes = manifest.data.classes
-        sources = [job.probe.choose(readings_to_predict(given, needs)) for given in inputs]
-        output_names = list(job.probe.signature(sources[0]).output_kinds)
-        if contender:
-            job.hold(contender.loader, contender.target, machine.usable_cores())
-        rows = [row for samples in sources for row in predictions(job, samples, output_names)]
-        return Predictions(model=job.model.label, variant=name, classes=needs.classes, predictions=rows)
+    forget = ("data", "test_data") if as_it_is else ()
+    with open_model(model, parsed, read_only=as_it_is, forget=forget) as (workspace, loaded):
+        name, loadable = parsed.variant or loaded.baseline.name, None
+        if parsed.data is None:
+            loaded = with_stored_checkpoint(workspace, loaded)
+        untrained = needs_checkpoint(loaded) and not loaded.checkpoint
+        if untrained and not loaded.has_data:
+            message = f"{loaded.label} has not been trained; run `train` with --data, or give --weights"
+            raise InputError(message)
+        if untrained or parsed.data is not None or name != loaded.baseline.name:
+            loaded, loadable = _export(workspace, loaded, name)
+        return _predict(workspace, loaded, loadable, name, inputs)
 
 
-def _export(job: Job, name: str) -> Contender:
-    job.lock()
-    exported = export_first(job, [name])
+def _export(workspace: Workspace, model: Model, name: str) -> tuple[Model, Loadable]:
+    with owning_exports(workspace, model, model.options):
+        exported = export_first(workspace, model, [name])
     files = [result for result in exported.shown if result.name == name]
     result = min(files, key=lambda file: (file.status != "ok", file.batch))
     if result.status != "ok":
         raise InputError(f"{name} is {result.status}: {result.reason}")
-    job.start_again()
-    return exported.contender(result)
+    return exported.model, exported.loadable(result)
+
+
+def _predict(
+    workspace: Workspace, model: Model, loadable: Loadable | None, name: str, given: Sequence[Any]
+) -> Predictions:
+    """On the reference, where there is nothing else to load."""
+    probe, manifest = Probe(workspace, model), workspace.manifest()
+    inputs = probe.inputs
+    if manifest and manifest.data and manifest.settings.get("model") == model.identity:
+        inputs = replace(inputs, known_classes=manifest.data.classes)
+    sources = [probe.choose(readings_to_predict(each, inputs)) for each in given]
+    signature = probe.signature(sources[0], inputs)
+    if loadable:
+        probe.worker.call(held.load, loadable.variant.loader, loadable.target, machine.usable_cores())
+    rows = [row for each in sources for row in predictions(probe.worker, each, signature, inputs.classes)]
+    return Predictions(model=model.label, variant=name, classes=inputs.classes, predictions=rows)

@@ -1,46 +1,47 @@
 """`tune`."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from harness.commands.export import export_first
-from harness.comparison.run import check_threads, choose_cells
-from harness.errors import InputError
-from harness.job.job import Job, open_job
-from harness.measure.schedule import USUAL_SECONDS
-from harness.options import Options, parse_options
-from harness.records.tuning import Tuning
-from harness.rendering.pages import write_tuning
-from harness.runtimes.registry import TUNED, find_variant, missing_package
+from harness.commands.keywords import TuneKeywords, parse_options
+from harness.commands.opening import open_model
+from harness.core import InputError
+from harness.evaluate.comparison import check_threads, choose_cells
+from harness.evaluate.timing.schedule import USUAL_SECONDS
+from harness.inputs.stages import Model, Workspace
+from harness.records import Tuning
+from harness.reporting.pages import write_tuning
+from harness.runtimes.registry import missing_package, tuned_variant
 
 
-def tune(model: Any = None, **options: Any) -> Tuning:
+def tune(model: Any = None, **options: Unpack[TuneKeywords]) -> Tuning:
     """Search for the fastest ONNX file that keeps parity, at each batch size and thread count."""
     parsed = parse_options("tune", options)
     check_threads(parsed)
-    with open_job(model, parsed, Tuning) as job:
-        tuning = tune_first(job, job.options)
+    with open_model(model, parsed, Tuning) as (workspace, loaded):
+        tuning = tune_first(workspace, loaded, parsed.seconds)
         assert tuning is not None
         return tuning
 
 
-def tune_first(job: Job, options: Options, untuned_only: bool = False) -> Tuning | None:
-    variant = find_variant(TUNED[options.runtime])
+def tune_first(
+    workspace: Workspace, model: Model, seconds: float | None, untuned_only: bool = False
+) -> Tuning | None:
+    options, variant = model.options, tuned_variant(model.options.runtime)
     if missing := missing_package(variant):
         raise InputError(f"{variant.name} {missing}")
-    if options.data is None and (options.test_data is not None or not job.has_data):
+    if options.data is None and (options.test_data is not None or not model.has_data):
         raise InputError("tuning needs --data: it calibrates on training rows and chooses on validation rows")
-    exported = export_first(job, None, only_onnx=True)
-    cells = choose_cells(job, [c for c in exported.contenders() if c.result.batch is None], USUAL_SECONDS, [])
-    done = {
-        (v.batch, v.threads)
-        for v in exported.manifest.variants
-        if v.name == variant.name and v.status == "ok"
-    }
-    if not (cells := [cell for cell in cells if not untuned_only or cell not in done]):
+    exported = export_first(workspace, model, None, only_onnx=True)
+    untuned = [each for each in exported.loadables() if not each.file.is_tuned]
+    cells, _ = choose_cells(untuned, exported.data, options, USUAL_SECONDS)
+    if untuned_only:
+        done = [v for v in exported.manifest.variants if v.name == variant.name and v.status == "ok"]
+        cells = [cell for cell in cells if not any(file.serves(cell) for file in done)]
+    if not cells:
         return None
-    # Imported late: a comparison that does not tune should not wait for the graph libraries.
-    from harness.tuning.run import run_search
+    from harness.optimize.search.run import run_search  # a plain comparison should not wait for onnx-ir
 
-    tuning = run_search(exported, variant, cells, options.seconds)
-    write_tuning(tuning, job.reports)
+    tuning = run_search(workspace, exported, variant, cells, seconds)
+    write_tuning(tuning, workspace.reports)
     return tuning

@@ -1,1 +1,1 @@
-"""Tools on ONNX graphs that export, explain and tune share."""
+"""All reading and writing of ONNX, on onnx-ir."""

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from harness.arrays import Arrays
-from harness.conditions import BATCH
-from harness.records.model import Signature
+from harness.core import Arrays
+from harness.core.conditions import BATCH
+from harness.records import Signature
 
 
 def _free(value: ir.Value, axes: list[int], names: dict[int, str]) -> None:

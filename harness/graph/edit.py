@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from harness.arrays import Array
+from harness.core import Array
 
 CONTRIB = "com.microsoft"
 Sizes = tuple[int | None, ...]  # None stands for a size that is free or unknown
@@ -17,29 +17,16 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
-def given(node: ir.Node, index: int) -> ir.Value:
-    value = node.inputs[index]
-    assert value is not None
-    return value
-
-
-def fixed(node: ir.Node, index: int) -> Array:
-    """An input that is known to be constant."""
-    array = constant(node.inputs[index])
-    assert array is not None
-    return array
-
-
-def optional(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
 def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
 def settings(node: ir.Node) -> dict[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def has_body(node: ir.Node) -> bool:
+    return any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
 
 
 def sizes(value: ir.Value | None) -> Sizes:
@@ -78,24 +65,16 @@ class Editor:
         while f"tuned_{number}" in self.graph.initializers:
             number += 1
         tensor = ir.tensor(np.asarray(array, order="C"), name=f"tuned_{number}")
-        value = ir.Value(
-            name=tensor.name,
-            const_value=tensor,
-            shape=ir.Shape(np.shape(array)),
-            type=ir.TensorType(tensor.dtype),
-        )
+        value = ir.val(f"tuned_{number}", tensor.dtype, np.shape(array), const_value=tensor)
         self.graph.register_initializer(value)
         return value
 
     def node(
         self, operator: str, *inputs: Any, domain: str = "", outputs: int = 1, **attributes: Any
     ) -> ir.Node:
-        values = [
-            each if each is None or isinstance(each, ir.Value) else self.weight(each) for each in inputs
-        ]
-        node = ir.node(
-            operator, values, attributes, domain=domain, num_outputs=outputs, name=f"{self.name}_{operator}"
-        )
+        values = [x if x is None or isinstance(x, ir.Value) else self.weight(x) for x in inputs]
+        name = f"{self.name}_{operator}"
+        node = ir.node(operator, values, attributes, domain=domain, num_outputs=outputs, name=name)
         self.graph.opset_imports.setdefault(domain, 1)
         self.graph.insert_before(self.anchor, node)
         return node
@@ -118,9 +97,8 @@ class Editor:
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
         known = sizes(value)
-        return self.add(
-            "Transpose", value, perm=list(order), shape=[known[axis] for axis in order] if known else None
-        )
+        shape = [known[axis] for axis in order] if known else None
+        return self.add("Transpose", value, perm=list(order), shape=shape)
 
     def channels_last(self, value: ir.Value) -> ir.Value:
         return self.transpose(value, [0, *range(2, len(sizes(value))), 1])

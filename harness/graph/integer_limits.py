@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from harness.graph.edit import Editor, constant, optional, setting, sizes
+from harness.graph.edit import Editor, constant, setting, sizes
+from harness.graph.operands import operand, optional, set_operand
 
 
 def _is_dilated(node: ir.Node) -> bool:
@@ -15,28 +16,28 @@ def _counts_overhang(node: ir.Node) -> bool:
     return bool(setting(node, "ceil_mode", 0) and setting(node, "count_include_pad", 0))
 
 
-def _is_padded(node: ir.Node) -> bool:
+def is_padded(node: ir.Node) -> bool:
     return any(setting(node, "pads", ())) or setting(node, "auto_pad", "").startswith("SAME")
 
 
 def stays_in_float(node: ir.Node) -> bool:
     if node.op_type == "AveragePool":
-        return _is_dilated(node) or (_counts_overhang(node) and _is_padded(node))
+        return _is_dilated(node) or (_counts_overhang(node) and is_padded(node))
     if node.op_type == "ConvTranspose":  # its weights have no axis of output channels
         return setting(node, "group", 1) > 1
-    return node.op_type in ("MatMul", "Gemm") and constant(node.inputs[0]) is not None
+    return node.op_type in ("MatMul", "Gemm") and constant(operand(node)) is not None
 
 
 def _resize_on_every_axis(node: ir.Node) -> None:
     """onnxruntime changes the layout around a Resize, and forgets its `axes`."""
     axes, edit = np.array(setting(node, "axes")), Editor(node)
-    rank, by_sizes = len(sizes(node.inputs[0])), optional(node, 3) is not None
+    rank, by_sizes = len(sizes(operand(node))), optional(node, "sizes") is not None
     is_plain = setting(node, "keep_aspect_ratio_policy", "stretch") == "stretch"
     if not rank or not is_plain or setting(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
         return
-    place = 3 if by_sizes else 2
-    unchanged = edit.add("Shape", node.inputs[0]) if by_sizes else np.ones(rank, np.float32)
-    node.replace_input_with(place, edit.add("ScatterElements", unchanged, axes % rank, node.inputs[place]))
+    name = "sizes" if by_sizes else "scales"
+    unchanged = edit.add("Shape", operand(node)) if by_sizes else np.ones(rank, np.float32)
+    set_operand(node, name, edit.add("ScatterElements", unchanged, axes % rank, operand(node, name)))
     del node.attributes["axes"]
 
 
@@ -65,13 +66,9 @@ def show_float_uses(model: ir.Model) -> bool:
             if user is node and node.op_type != "Where":
                 continue
             for place, value in enumerate(user.inputs):
-                maker = value.producer() if value is not None else None
-                if (
-                    maker
-                    and maker.graph is model.graph
-                    and value
-                    and value.dtype in (None, ir.DataType.FLOAT)
-                ):
+                if value is None or (maker := value.producer()) is None:
+                    continue
+                if maker.graph is model.graph and value.dtype in (None, ir.DataType.FLOAT):
                     copy = Editor(node).add("Identity", value)
                     copy.type, copy.shape, changed = value.type, value.shape, True
                     user.replace_input_with(place, copy)

@@ -50,9 +50,8 @@ def _absorb(graph: ir.Graph, other: ir.Graph) -> tuple[set[ir.Node], list[ir.Val
         merge(kept, dropped)
     weights = {_content(np.asarray(constant(value))): value for value in graph.initializers.values()}
     for value in list(graph.initializers.values()):  # so that equal weights are one value on both sides
-        if (
-            kept := weights[_content(np.asarray(constant(value)))]
-        ) is not value and not value.is_graph_output():
+        kept = weights[_content(np.asarray(constant(value)))]
+        if kept is not value and not value.is_graph_output():
             value.replace_all_uses_with(kept)
     for name in list(other.initializers):
         value = other.initializers.pop(name)
@@ -110,9 +109,7 @@ class _Tail:
             nodes = None if first is second else self._in_step(first, second)
             if nodes and nodes not in self.nodes:
                 inputs = list(zip(nodes[0].inputs, nodes[1].inputs, strict=True))
-                if unjoined := [
-                    pair for pair in inputs if pair[0] is not pair[1] and not self._joined(*pair)
-                ]:
+                if unjoined := [(a, b) for a, b in inputs if a is not b and not self._joined(a, b)]:
                     waiting += unjoined  # type: ignore[arg-type]
                     continue
                 self.nodes[nodes] = self._copy(*nodes, [self._joined(*pair) for pair in inputs])
@@ -125,20 +122,15 @@ class _Tail:
     def _joined(self, first: ir.Value | None, second: ir.Value | None) -> ir.Value | None:
         if first is second or first is None or second is None:
             return first
-        if node := self.nodes.get((first.producer(), second.producer())):  # type: ignore[arg-type]
-            return (
-                node.outputs[first.index() or 0]
-                if first.index() == second.index()
-                else self.choices.get((first, second))
-            )
+        node = self.nodes.get((first.producer(), second.producer()))  # type: ignore[arg-type]
+        if node and first.index() == second.index():
+            return node.outputs[first.index() or 0]
         return self.choices.get((first, second))
 
     @staticmethod
     def _copy(first: ir.Node, second: ir.Node, inputs: list[ir.Value | None]) -> ir.Node:
-        outputs = [
-            ir.Value(type=a.type, shape=_common_shape(a, b))
-            for a, b in zip(first.outputs, second.outputs, strict=True)
-        ]
+        pairs = zip(first.outputs, second.outputs, strict=True)
+        outputs = [ir.Value(type=a.type, shape=_common_shape(a, b)) for a, b in pairs]
         attributes = first.attributes.values()
         return ir.Node(first.domain, first.op_type, inputs, attributes, outputs=outputs, name=first.name)
 
@@ -174,10 +166,9 @@ def join(model: ir.Model, otherwise: ir.Model, condition: str, places: Places) -
     graph.outputs.clear()
     for old, new in zip(own_outputs, joined, strict=True):
         old.name = old.name if old is new else f"{old.name}_then"
-    bodies = {
-        f"{name}_branch": _body(graph, [pair[side] for pair in tail.choices], shared, name)
-        for side, name in enumerate(("then", "else"))
-    }
+    then, other = (list(side) for side in zip(*tail.choices, strict=True))
+    bodies = {"then_branch": _body(graph, then, shared, "then")}
+    bodies["else_branch"] = _body(graph, other, shared, "else")
     graph.remove([node for node in graph if node not in shared])
     holds = compile_condition(editor_at_end(graph), condition, places)
     graph.append(ir.node("If", [holds], bodies, outputs=list(tail.choices.values()), name="size_check/If"))

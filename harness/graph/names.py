@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from harness.errors import InputError
-from harness.wording import nearest
+from harness.core import InputError, nearest
 
 
 def layer_of(node_name: str) -> str:
@@ -25,12 +24,10 @@ def nodes_in_layers(node_names: Iterable[str], layers: Iterable[str]) -> list[st
     """The nodes that these names mean: a node itself, a layer, or all below a layer."""
     names, chosen = list(node_names), []
     for layer in layers:
-        found = [
-            name for name in names if name == layer or name.lstrip("/").startswith((f"{layer}/", f"{layer}."))
-        ]
+        below = (f"{layer}/", f"{layer}.")
+        found = [name for name in names if name == layer or name.lstrip("/").startswith(below)]
         if not found:
-            raise InputError(
-                f"no layer is named {layer!r}; {nearest(layer, dict.fromkeys(map(layer_of, names)))}"
-            )
+            known = dict.fromkeys(map(layer_of, names))
+            raise InputError(f"no layer is named {layer!r}; {nearest(layer, known)}")
         chosen += found
     return chosen

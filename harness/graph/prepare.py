@@ -8,34 +8,23 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes import common
 
-from harness.graph.edit import (
-    Editor,
-    constant,
-    given,
-    made_by,
-    optional,
-    replace,
-    setting,
-    settings,
-    sizes,
-    sole_user,
-)  # fmt: skip
+from harness.graph.edit import Editor, made_by, replace, setting, settings, sizes, sole_user
 from harness.graph.integer_limits import suit_integer_kernels
+from harness.graph.operands import if_fixed, operand
+from harness.graph.reading import read_model
+from harness.graph.session import open_session, session_options
 from harness.graph.tidy import tidy
-from harness.runtimes import ort
 
 
 def _fold_constants(path: Path, scratch: Path) -> ir.Model:
     """onnxruntime's basic level folds constants and batch norm, and is the same on any hardware."""
-    options = ort.session_options(1)
+    options = session_options(1)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(Path(tempfile.mkdtemp(dir=scratch), "folded.onnx"))
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     options.add_session_config_entry("session.disable_prepacking", "1")
-    onnxruntime.InferenceSession(
-        path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
-    )
-    model = ir.load(options.optimized_model_filepath)
+    open_session(path, options, disabled_optimizers=["MatMulAddFusion"])
+    model = read_model(Path(options.optimized_model_filepath))
     for value in model.graph.initializers.values():
         if isinstance(value.const_value, ir.ExternalTensor):  # mapped, so copies of the graph share it
             value.const_value = ir.tensor(value.const_value.numpy(), name=value.name)
@@ -45,35 +34,29 @@ def _fold_constants(path: Path, scratch: Path) -> ir.Model:
 def _fix_reshape(node: ir.Node) -> None:
     wanted = sizes(node.outputs[0])
     if node.op_type in ("Reshape", "Flatten") and wanted and wanted.count(None) <= 1 and 0 not in wanted:
-        replace(
-            node.outputs[0], Editor(node).main("Reshape", node.inputs[0], np.array([s or -1 for s in wanted]))
-        )
+        shape = np.array([size or -1 for size in wanted])
+        replace(node.outputs[0], Editor(node).main("Reshape", operand(node), shape))
 
 
 def _name_global_pool(node: ir.Node) -> None:
-    rank = len(sizes(node.inputs[0])) if node.op_type == "ReduceMean" else 0
-    axes = setting(node, "axes", constant(optional(node, 1)))
+    rank = len(sizes(operand(node))) if node.op_type == "ReduceMean" else 0
+    axes = setting(node, "axes", if_fixed(node, "axes"))
     if rank < 3 or axes is None or sorted(int(axis) % rank for axis in axes) != list(range(2, rank)):
         return
-    if given(node, 0).dtype == ir.DataType.FLOAT:
+    if operand(node).dtype == ir.DataType.FLOAT:
         edit = Editor(node)
-        pooled = edit.main(
-            "GlobalAveragePool", node.inputs[0], shape=(*sizes(node.inputs[0])[:2], *[1] * (rank - 2))
-        )
+        shape = (*sizes(operand(node))[:2], *[1] * (rank - 2))
+        pooled = edit.main("GlobalAveragePool", operand(node), shape=shape)
         replace(node.outputs[0], pooled if setting(node, "keepdims", 1) else edit.add("Flatten", pooled))
 
 
 def _relu_before_pool(node: ir.Node) -> None:
     """Next to its convolution, a ReLU costs nothing."""
-    pool = made_by(node.inputs[0], "MaxPool") if node.op_type == "Relu" else None
-    if (
-        pool
-        and len(pool.outputs) == 1
-        and sole_user(pool.outputs[0], "Relu")
-        and made_by(pool.inputs[0], "Conv")
-    ):
-        active = Editor(node).main("Relu", pool.inputs[0], shape=sizes(pool.inputs[0]) or None)
-        active.type = given(pool, 0).type
+    pool = made_by(operand(node), "MaxPool") if node.op_type == "Relu" else None
+    after_convolution = pool and len(pool.outputs) == 1 and made_by(operand(pool), "Conv")
+    if pool and after_convolution and sole_user(pool.outputs[0], "Relu"):
+        active = Editor(node).main("Relu", operand(pool), shape=sizes(operand(pool)) or None)
+        active.type = operand(pool).type
         replace(node.outputs[0], Editor(node, pool.name).main("MaxPool", active, **settings(pool)))
 
 

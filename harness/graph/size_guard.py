@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from harness import conditions
+from harness.core import conditions
 from harness.graph.edit import Editor
 
 Places = Mapping[str, Sequence[tuple[str, int]]]  # the inputs and axes that have each free size
@@ -101,9 +101,8 @@ def refuse_unless(edit: Editor, inside: ir.Value, description: str) -> None:
 
 def refuse_first(graph: ir.Graph) -> None:
     """onnxruntime starts with what the last nodes need. Or else a layer might fail first, less clearly."""
-    refusals = [node for node in graph if conditions.REFUSAL in (node.name or "")]
-    following = set(refusals)
-    for node in list(graph) if refusals else ():
+    following = {node for node in graph if conditions.REFUSAL in (node.name or "")}
+    for node in list(graph):
         if node in following or following.intersection(node.predecessors()):
             following.add(node)
             graph.remove(node)

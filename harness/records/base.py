@@ -6,10 +6,9 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
-from harness import limits
-from harness.errors import InputError
-from harness.records.formats import FORMAT, NewerFormat, refuse_newer_format
-from harness.storage import check_input_file
+from harness.core import InputError, limits
+from harness.core.formats import FORMAT, NewerFormat, refuse_newer_format
+from harness.core.storage import check_input_file
 
 
 class Stored(BaseModel):

@@ -7,14 +7,9 @@ from pydantic import BaseModel
 from harness.records.base import Stored
 
 Fault = Literal[
-    "float-layer",
-    "unfused-quantize",
-    "layout",
-    "slow-convolution",
-    "memory-bound",
-    "call-overhead",
+    "float-layer", "unfused-quantize", "layout", "slow-convolution", "memory-bound", "call-overhead",
     "denormals",
-]
+]  # fmt: skip
 
 
 class LayerCost(BaseModel):

@@ -64,9 +64,7 @@ class Joint(Stored):
                         **timing.model_dump(include=set(Best.model_fields), exclude={"disturbed"}),
                     )
                 )
-        failures = [
-            f"{run.model} on {run.machine.cpu}: {failure}" for run in runs for failure in run.failures
-        ]
+        failures = [f"{run.model} on {run.machine.cpu}: {each}" for run in runs for each in run.failures]
         return cls(best=best, failures=failures, runs=list(runs))
 
 

@@ -54,7 +54,5 @@ class Manifest(Stored):
         needs = [v.oldest_onnxruntime for v in self.variants if v.status == "ok" and v.oldest_onnxruntime]
         return max(needs, key=version_order, default=None)
 
-    @classmethod
-    def find(cls, folder: Path) -> "Manifest | None":
-        path = folder / cls.file_name
-        return cls.read(path) if path.exists() else None
+    def variant(self, name: str) -> VariantResult | None:
+        return next((variant for variant in self.variants if variant.name == name), None)

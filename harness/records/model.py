@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from harness.arrays import Arrays
-from harness.options import OutputKind
+from harness.core import Arrays
+from harness.core.options import OutputKind
 
 USUAL_FREE_SIZE = 128
 
@@ -44,9 +44,7 @@ class Signature(BaseModel):
     @property
     def output_bytes(self) -> int:
         """A rough figure for one sample."""
-        shapes = (
-            [n if isinstance(n, int) else USUAL_FREE_SIZE for n in each.shape[1:]] for each in self.outputs
-        )
+        shapes = ([n if isinstance(n, int) else USUAL_FREE_SIZE for n in x.shape[1:]] for x in self.outputs)
         return sum(4 * math.prod(shape) for shape in shapes)
 
 

@@ -42,10 +42,8 @@ def _starts_with(path: Path, pattern: str) -> bool:
 def foreign_files(folder: Path, kind: type[Stored]) -> list[str]:
     """Those that a page of this kind would replace, and that the harness did not write."""
     page = PAGES[kind]
-    is_own = {
-        page.name: _starts_with(folder / page.name, page.heading),
-        kind.file_name: kind.is_own(folder / kind.file_name),
-    }
+    is_own = {page.name: _starts_with(folder / page.name, page.heading)}
+    is_own[kind.file_name] = kind.is_own(folder / kind.file_name)
     plots = [plot.name for pattern in page.plots for plot in folder.glob(pattern)]
     is_own |= dict.fromkeys(plots, any(is_own.values()))  # a plot is known by the page or record beside it
     if kind is Results:

@@ -1,10 +1,13 @@
 """reports/NAME/results.json: everything that the report is written from."""
 
+import platform
 from pathlib import Path
 from typing import ClassVar, Self
 
+import psutil
 from pydantic import BaseModel, Field, model_validator
 
+from harness.core import machine
 from harness.records.base import Stored
 from harness.records.explanation import Explanation
 from harness.records.model import DataSummary, Inspection, Signature
@@ -22,6 +25,19 @@ class Machine(BaseModel):
     system: str = ""
     versions: dict[str, str] = {}
     price_per_hour: float | None = None  # where a sweep's plan gave one
+
+    @classmethod
+    def here(cls) -> Self:
+        name, flags = machine.processor()
+        return cls(
+            cpu=name,
+            instruction_sets=[flag for flag in machine.INSTRUCTION_SETS if flag in flags],
+            usable_cores=machine.usable_cores(),
+            kind_of_core=machine.kind_of_core(),
+            memory_bytes=psutil.virtual_memory().total,
+            system=f"{platform.system()} {platform.machine()}",
+            versions=machine.versions(),
+        )
 
 
 class Timing(BaseModel, allow_inf_nan=False):

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, field_validator
 
-from harness import conditions
+from harness.core import conditions
 
 
 class SizeRange(BaseModel):
@@ -28,9 +28,8 @@ class SizeRange(BaseModel):
 
     def is_like(self, other: "SizeRange | None") -> bool:
         """Line numbers move with any edit, so they do not count."""
-        return other is not None and all(
-            getattr(self, n) == getattr(other, n) for n in ("condition", "branches", "as_at")
-        )
+        compared = {"condition", "branches", "as_at"}
+        return other is not None and self.model_dump(include=compared) == other.model_dump(include=compared)
 
     def describe(self) -> str:
         lines = "; ".join(self.lines)

@@ -1,14 +1,16 @@
-"""One file per runtime. A runtime loads a variant and returns a callable; it never times or judges."""
+"""One folder to a runtime. It loads variants, builds their files and shows how to load them."""
 
-import pkgutil
+from pathlib import Path
 from typing import Any
 
-from harness.runtimes.base import Runner, Target, Variant
+from harness.runtimes.base import Loading, Runner, Runtime, Target, Variant
 
-__all__ = ["Runner", "Target", "Variant", "load_module"]
+__all__ = ["Loading", "Runner", "Runtime", "Target", "Variant", "load_module"]
 
 
 def load_module(model: str, weights: str | None = None, weights_key: str | None = None, seed: int = 0) -> Any:
     """The `nn.Module` that MODEL names, as the harness builds it. It seeds the random generators."""
-    load = pkgutil.resolve_name("harness.sources.by_name:load_module")  # most workers need no PyTorch
-    return load(model, weights=weights, weights_key=weights_key, seed=seed)
+    from harness.runtimes.torch.loading import by_name, modules  # most workers need no PyTorch
+
+    source = by_name.find_module(model).with_weights(Path(weights) if weights else None, weights_key, seed)
+    return modules.load_network(source).module

@@ -3,30 +3,30 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from harness.arrays import Arrays
-from harness.errors import VariantError, describe
-from harness.sources.source import ModuleSource
+from harness.core import Arrays, Precision, VariantError, describe, limits
+from harness.core.storage import absolute, check_input_file
 
-Precision = Literal["fp32", "lower"]
 FP32_FILE = "model.fp32.onnx"
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One way to run a model. Functions are named as "module:function" and run in a worker."""
+class ModuleSource:
+    """Where a PyTorch module comes from, in a form that can be sent to a worker."""
 
-    name: str
-    loader: str  # (Target, threads) -> Runner
-    precision: Precision = "fp32"
-    file: str | None = FP32_FILE  # what it loads from the export folder; None for the module itself
-    builder: str | None = None  # (BuildJob, path) -> recipe, where the variant makes that file
-    needs_module: bool = False
-    packages: tuple[str, ...] = ()  # optional imports that it needs
-    install_hint: str = ""
+    form: Literal["python", "pickle", "program", "torchscript", "hub"]
+    location: str
+    weights: Path | None = None
+    seed: int = 0
+    weights_key: str | None = None
+
+    def with_weights(self, weights: Path | None, key: str | None, seed: int) -> Self:
+        if weights:
+            check_input_file(weights, limits.MODEL_BYTES)
+        return replace(self, weights=weights and absolute(weights), weights_key=key, seed=seed)
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,46 @@ class Target:
 
     path: Path | None = None
     module: ModuleSource | None = None
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What a report's loading code is written from. That code reads `inputs` and sets `outputs`."""
+
+    path: str
+    threads: int
+    module_code: str = ""  # sets `model` to the PyTorch module
+    by_name: bool = True  # whether what is loaded knows the inputs by their names
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What holds for all the variants of one runtime."""
+
+    name: str = ""
+    imports: Callable[[Target], tuple[str, ...]] = lambda _: ()  # to do before a load is timed
+    can_fork: bool = False  # after those, so that several workers share them
+    is_onnxruntime: bool = False  # it takes that one's own operators, and can be profiled layer by layer
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run a model. The loader and builder are named as "module:function", and run in a worker."""
+
+    name: str
+    loader: str  # (Target, threads) -> Runner
+    precision: Precision = "fp32"
+    file: str | None = FP32_FILE  # what it loads from the export folder; None for the module itself
+    builder: str | None = None  # (BuildJob, path) -> Built or None. It writes `file`, named model.*
+    needs_module: bool = False
+    packages: tuple[str, ...] = ()  # optional imports that it needs
+    install_hint: str = ""
+    loading_code: Callable[[Loading], str] | None = None
+    runtime: Runtime = field(default_factory=Runtime)
+    by_default: bool = False
+    calibrates: bool = True  # whether a builder of lower precision needs data
+    portable: bool = False  # other runtimes read its file too
+    tuned_file: str | None = None  # for the variant that `tune` fills: a name with {batch} and {threads}
 
 
 @dataclass(frozen=True)
@@ -60,9 +100,7 @@ def match_names(arrays: Arrays, names: Sequence[str], what: str) -> Arrays:
     """Pair arrays with names: by name where possible, or by position where none is misplaced by it."""
     if all(name in arrays for name in names):
         return {name: arrays[name] for name in names}
-    if len(names) == len(arrays) and all(
-        given == name or (given not in names and name not in arrays)
-        for given, name in zip(arrays, names, strict=True)
-    ):
+    misplaced = (a != b and (a in names or b in arrays) for a, b in zip(arrays, names, strict=True))
+    if len(names) == len(arrays) and not any(misplaced):
         return dict(zip(names, arrays.values(), strict=True))
     raise VariantError(f"{what} differ: {', '.join(arrays)} against {', '.join(names)}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from harness.arrays import Arrays
+from harness.core import Arrays
 from harness.runtimes.base import Runner
 
 Bind = Callable[[Arrays], Callable[[], Any]]

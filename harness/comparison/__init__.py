@@ -1,1 +1,0 @@
-"""From checked variants to results."""

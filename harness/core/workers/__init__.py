@@ -1,0 +1,1 @@
+"""Processes in which anything that can crash or hang is run."""

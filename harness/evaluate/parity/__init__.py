@@ -1,0 +1,1 @@
+"""Whether a variant computes what the reference does."""

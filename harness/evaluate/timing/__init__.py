@@ -1,0 +1,1 @@
+"""Who runs when, and what the times show."""

@@ -1,1 +1,0 @@
-"""Makes each variant's file, checks it, and keeps the manifest."""

@@ -1,0 +1,1 @@
+"""One rewrite to a file. `catalog.py` lists them."""

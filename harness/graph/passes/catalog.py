@@ -1,0 +1,50 @@
+"""Every rewrite, in the order in which they are applied."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from harness.graph.passes import (
+    attention,
+    denormals,
+    early_token,
+    flatten_order,
+    four_bit_weights,
+    input_scaling,
+    linear_as_convolution,
+    nan_guard,
+    norm_apart,
+    one_at_a_time,
+    pack_pixels,
+    pad_channels,
+    scaling_into_weights,
+    transformer_fusions,
+    widen_depthwise,
+)  # fmt: skip  # isort: skip
+from harness.graph.passes.base import Move
+
+ON_FLOAT_GRAPHS = [
+    module.REWRITE
+    for module in (
+        denormals, scaling_into_weights, early_token, nan_guard, attention, transformer_fusions, norm_apart,
+    )
+]  # fmt: skip
+ON_INTEGER_GRAPHS = [
+    module.REWRITE
+    for module in (
+        input_scaling, flatten_order, widen_depthwise, pack_pixels, pad_channels, linear_as_convolution,
+        four_bit_weights, one_at_a_time,
+    )
+]  # fmt: skip
+REWRITES = {rewrite.name: rewrite for rewrite in ON_FLOAT_GRAPHS + ON_INTEGER_GRAPHS}
+
+
+def turn_of(rewrite: str) -> int:
+    return list(REWRITES).index(rewrite)
+
+
+def apply_moves(model: ir.Model, moves: Iterable[Move]) -> ir.Model:
+    """One that no longer matches when its turn comes is passed over."""
+    for move in sorted(moves, key=lambda move: turn_of(move.rewrite)):
+        model = REWRITES[move.rewrite].run(model, move) or model
+    return model

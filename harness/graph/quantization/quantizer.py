@@ -1,0 +1,135 @@
+"""From a recipe to a quantized graph. What is slow to work out is kept, in memory and on disk."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+import scipy.linalg
+
+from harness.core import Arrays, progress
+from harness.graph.layers import WeightedLayer, find_layers
+from harness.graph.passes.input_scaling import make_room
+from harness.graph.quantization import calibration, weights
+from harness.graph.quantization.emit import Rounded, grid, is_usable, quantize
+from harness.graph.quantization.equalize import equalize
+from harness.graph.saving import save
+
+
+@dataclass(frozen=True)
+class Recipe:
+    equalization: float | None = None
+    calibration: Literal["min-max", "percentile"] = "min-max"
+    bias_correction: bool = False
+    error_feedback: bool = False
+    dynamic: bool = False
+    float_layers: tuple[str, ...] = ()
+
+
+class Quantizer:
+    """`feeds` yields the calibration batches, and `pause` is called during long work, which it may stop."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        feeds: Callable[[], Iterable[Arrays]],
+        threads: int,
+        scratch: Path,
+        cache: Path,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.model, self.feeds, self.threads, self.pause = model, feeds, threads, pause
+        self.scratch, self.cache = scratch, cache
+        self.layers = find_layers(model)
+        self._equalized: tuple[float, ir.Model] | None = None
+        self._found: dict[str, Arrays] = {}
+
+    def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
+        path = self.cache / f"{name}.npz"
+        if name not in self._found:
+            if path.exists():
+                self._found[name] = dict(np.load(path))
+            else:
+                self._found[name] = work()
+                np.savez(part := path.with_name("part.npz"), allow_pickle=False, **self._found[name])
+                part.replace(path)
+        return self._found[name]
+
+    def _feeds(self, doing: str) -> Iterator[Arrays]:
+        for number, feed in enumerate(self.feeds(), 1):
+            self.pause()
+            progress.tick(f"{doing}: batch {number}")
+            yield feed
+
+    def float_model(self, equalization: float | None) -> ir.Model:
+        if equalization is None:
+            return self.model
+        if self._equalized is None or self._equalized[0] != equalization:
+            self._equalized, model = None, self.model.clone()
+            equalize(model, self._statistics(None), equalization)
+            self._equalized = (equalization, model)
+        return self._equalized[1]
+
+    def _saved(self, equalization: float | None) -> tuple[ir.Model, Path]:
+        model, path = self.float_model(equalization), self.scratch / "calibrated.onnx"
+        save(model, path, side_file=True)
+        return model, path
+
+    def _statistics(self, equalization: float | None) -> calibration.Statistics:
+        def measure() -> Arrays:
+            return calibration.measure_ranges(
+                *self._saved(equalization), self._feeds("Calibrating"), self.threads
+            )
+
+        return self._kept(f"ranges-{equalization}", measure)
+
+    def _scale(self, layer: WeightedLayer, equalization: float | None) -> np.ndarray:
+        ends = self._statistics(equalization)[f"percentile|{layer.source.name}"]  # the finer of the two grids
+        return weights.weight_scale(layer, float(grid(ends)[0]) if is_usable(ends) else 1)
+
+    def _round_with_feedback(self, equalization: float | None) -> Arrays:
+        levels, feeds = {}, self._feeds("Measuring how inputs are correlated")
+        self._statistics(equalization)
+        for layers, moments in calibration.measure_moments(*self._saved(equalization), feeds, self.threads):
+            self.pause()
+            progress.tick(f"Rounding {layers[0].name}")
+            try:
+                order, feedback = weights.feedback_matrix(moments)
+            except scipy.linalg.LinAlgError:  # inputs that overflowed; the nearest level will do
+                continue
+            if not np.isfinite(feedback).all():
+                continue
+            for layer in layers:
+                scale = self._scale(layer, equalization)
+                levels[layer.name] = weights.round_with_feedback(layer, scale, order, feedback)
+        return levels
+
+    def _rounded(self, layer: WeightedLayer, recipe: Recipe) -> Rounded:
+        """Each layer is rounded once for each way of doing it."""
+        strength = recipe.equalization
+        known = self._found.setdefault(f"rounded-{strength}-{recipe.error_feedback}", {})
+        if layer.name not in known:
+            careful = {}
+            if recipe.error_feedback:
+                careful = self._kept(f"levels-{strength}", lambda: self._round_with_feedback(strength))
+            scale = self._scale(layer, strength)
+            levels = careful[layer.name] if layer.name in careful else weights.round_nearest(layer, scale)
+            mean = self._statistics(strength)[f"mean|{layer.name}"]
+            bias = weights.corrected_bias(layer, levels, scale, mean)
+            known |= {layer.name: levels, f"scale|{layer.name}": scale, f"bias|{layer.name}": bias}
+        bias = known[f"bias|{layer.name}"] if recipe.bias_correction else layer.bias
+        return Rounded(known[layer.name], known[f"scale|{layer.name}"], bias)
+
+    def build(self, recipe: Recipe, watched: Collection[str] = ()) -> ir.Model:
+        statistics = self._statistics(recipe.equalization)
+        model = self.float_model(recipe.equalization).clone()
+        layers = [layer for layer in find_layers(model) if layer.name not in recipe.float_layers]
+        prefix = f"{recipe.calibration}|"
+        ranges = {key.removeprefix(prefix): statistics[key] for key in statistics if key.startswith(prefix)}
+        for layer in layers:
+            ranges[str(layer.source.name)] = make_room(layer.source, ranges[str(layer.source.name)])
+        rounded = {layer.name: self._rounded(layer, recipe) for layer in layers}
+        quantize(model, rounded, ranges, recipe.dynamic, watched)
+        return model

@@ -1,0 +1,26 @@
+"""Opens a graph in onnxruntime. Timing workers import this, so it needs nothing else."""
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+FATAL_ONLY = 4  # every error is raised too, and a file rightly raises one outside its range
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = FATAL_ONLY
+    return options
+
+
+def open_session(
+    model: Path | bytes | None, options: onnxruntime.SessionOptions, **settings: Any
+) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], **settings)
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether onnxruntime raised it. Its errors have no base class of their own."""
+    return type(error).__module__.startswith("onnxruntime.")

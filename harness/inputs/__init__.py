@@ -1,0 +1,1 @@
+"""A model and its data: the first two stages of every command."""

@@ -1,0 +1,1 @@
+"""From MODEL to what is known of it before it sees data."""

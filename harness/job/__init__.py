@@ -1,1 +1,0 @@
-"""Brings a model and its data together: the first step of every command."""

@@ -1,1 +1,0 @@
-"""Paired timing: workers, the schedule, statistics and facts about the machine."""

@@ -1,0 +1,1 @@
+"""Makes a model's files, and says where they lose time and accuracy."""

@@ -1,0 +1,1 @@
+"""Where a file loses time and accuracy."""

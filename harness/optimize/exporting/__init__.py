@@ -1,0 +1,1 @@
+"""Each variant's file, and the manifest."""

@@ -1,0 +1,1 @@
+"""The layer at which a rejected file leaves the reference."""

@@ -1,0 +1,47 @@
+"""What the search chooses among."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.graph.passes.base import Move
+from harness.graph.quantization.quantizer import Recipe
+from harness.records import VariantResult
+from harness.runtimes.onnxruntime import ORT_FP32
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A ready file by name, or else a way to make one from the FP32 graph."""
+
+    ready: str | None = None
+    graph_rewrites: tuple[str, ...] = ()
+    recipe: Recipe | None = None
+    moves: tuple[Move, ...] = ()
+
+    def with_recipe(self, **changes: Any) -> "Candidate":
+        return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
+
+
+@dataclass(frozen=True)
+class ReadyFile:
+    """FP32, a plain INT8 recipe, or what an earlier search chose."""
+
+    result: VariantResult
+    path: Path
+
+    @property
+    def label(self) -> str:
+        return "the file tuned earlier" if self.result.is_tuned else self.result.name
+
+
+class LayerOutline(NamedTuple):
+    """A layer that has weights to quantize."""
+
+    name: str
+    is_convolution: bool
+    input_values: int  # of one sample
+    output_values: int
+
+
+FP32 = Candidate(ready=ORT_FP32.name)

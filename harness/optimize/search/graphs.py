@@ -1,0 +1,141 @@
+"""Makes the graph and the file of each candidate. Runs in a worker."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+import onnx_ir as ir
+
+from harness.core import Arrays, HarnessError, VariantError, describe, machine
+from harness.core.storage import value_hash
+from harness.core.workers.process import R
+from harness.graph.compatibility import oldest_onnxruntime
+from harness.graph.edit import sample_sizes
+from harness.graph.executed import count_kernels
+from harness.graph.float_layers import keep_in_float
+from harness.graph.names import nodes_in_layers
+from harness.graph.passes.base import Move, Site
+from harness.graph.passes.catalog import REWRITES, apply_moves
+from harness.graph.prepare import prepare
+from harness.graph.quantization.quantizer import Quantizer
+from harness.graph.quantization.standard import as_standard
+from harness.graph.reading import precision, read_model
+from harness.graph.saving import save
+from harness.graph.session import is_refusal
+from harness.optimize.explaining.profile import Profile, profile_file
+from harness.optimize.search.candidate import Candidate, LayerOutline
+from harness.optimize.search.journal import OutOfTime
+from harness.records import VariantFile
+from harness.runtimes.building import BuildJob
+
+
+class NeedsMemory(HarnessError):
+    """The work needs much memory, so it is to be asked for again once the timing workers are gone."""
+
+
+def _count(value: ir.Value) -> int:
+    return math.prod(sample_sizes(value))
+
+
+class CandidateGraphs:
+    def __init__(self, job: BuildJob, runtime_is_onnxruntime: bool, cache: Path) -> None:
+        self.job, self.for_onnxruntime, self.cache = job, runtime_is_onnxruntime, cache
+        self.deadline, self.has_memory = math.inf, True
+        # These share their weights, so keeping them all costs little.
+        self._float_graphs: dict[tuple[str, ...], ir.Model | None] = {(): prepare(job.fp32, job.scratch)}
+        self._quantizer: tuple[tuple[str, ...], Quantizer] | None = None
+        self._quantized: tuple[Candidate, ir.Model] | None = None
+
+    def _before_long_work(self) -> None:
+        if monotonic() > self.deadline:
+            raise OutOfTime
+        if not self.has_memory:
+            raise NeedsMemory
+
+    def _float_graph(self, rewrites: tuple[str, ...]) -> ir.Model | None:
+        """None where the last rewrite matches nothing."""
+        if rewrites not in self._float_graphs:
+            if not self.has_memory:
+                raise NeedsMemory
+            earlier, last = self._float_graph(rewrites[:-1]), rewrites[-1]
+            self._float_graphs[rewrites] = earlier and REWRITES[last].run(earlier, Move(last))
+        model = self._float_graphs[rewrites]
+        return model and model.clone()
+
+    def _quantizer_of(self, rewrites: tuple[str, ...]) -> Quantizer:
+        if self._quantizer is None or self._quantizer[0] != rewrites:
+            cache = self.cache / value_hash(rewrites)[:8]
+            cache.mkdir(exist_ok=True)
+            model, feeds = self._graph(Candidate(graph_rewrites=rewrites)), self.job.calibration.feeds
+            threads, scratch = machine.usable_cores(), self.job.scratch
+            quantizer = Quantizer(model, feeds, threads, scratch, cache, self._before_long_work)
+            self._quantizer = rewrites, quantizer
+        return self._quantizer[1]
+
+    def _graph(self, candidate: Candidate) -> ir.Model:
+        if candidate.recipe is None:
+            model = self._float_graph(candidate.graph_rewrites)
+            assert model is not None
+            return model
+        unmoved = replace(candidate, moves=())
+        if self._quantized is None or self._quantized[0] != unmoved:
+            self._quantized = unmoved, self._quantizer_of(candidate.graph_rewrites).build(candidate.recipe)
+        return apply_moves(self._quantized[1].clone(), candidate.moves)
+
+    def kept_float(self) -> tuple[str, ...]:
+        names = [str(node.name) for node in self._graph(Candidate()).graph]
+        return tuple(nodes_in_layers(names, self.job.keep_float))
+
+    def matches(self, rewrites: tuple[str, ...]) -> bool:
+        return self._float_graph(rewrites) is not None
+
+    def layers(self, rewrites: tuple[str, ...]) -> list[LayerOutline]:
+        layers = self._quantizer_of(rewrites).layers
+        return [LayerOutline(x.name, x.is_convolution, _count(x.source), _count(x.output)) for x in layers]
+
+    def sites(self, candidate: Candidate, rewrite: str) -> list[Site]:
+        return REWRITES[rewrite].sites(self._graph(candidate))
+
+    def write(self, source: Candidate | Path, path: Path) -> None:
+        if isinstance(source, Path):
+            model = read_model(source)
+        else:
+            model = self._graph(source)
+            if self.for_onnxruntime:
+                keep_in_float(model)
+            as_standard(model, everywhere=not self.for_onnxruntime)
+        save(model, path)
+
+    def profile(self, path: Path, feed: Arrays, threads: int) -> Profile:
+        return profile_file(path, self.job.fp32, feed, threads)
+
+    def describe(self, path: Path) -> VariantFile:
+        model = read_model(path)
+        others = {f"{node.domain}.{node.op_type}" for node in model.graph.all_nodes() if node.domain}
+        return VariantFile(
+            name=path.name,
+            precision_name=precision(model),
+            recipe={"other_operators": sorted(others)},
+            kernels=count_kernels(path) if self.for_onnxruntime else None,
+            oldest_onnxruntime=oldest_onnxruntime(path),
+        )
+
+
+_opened: list[CandidateGraphs] = []
+
+
+def open_graphs(job: BuildJob, runtime_is_onnxruntime: bool, cache: Path) -> None:
+    _opened[:] = [CandidateGraphs(job, runtime_is_onnxruntime, cache)]
+
+
+def run_on_graphs(work: Callable[[CandidateGraphs], R], seconds: float, has_memory: bool) -> R:
+    (graphs,) = _opened
+    graphs.deadline, graphs.has_memory = monotonic() + seconds, has_memory
+    try:
+        return work(graphs)
+    except Exception as error:
+        if is_refusal(error) or isinstance(error, MemoryError):  # no fault of the code
+            raise VariantError(describe(error)) from None
+        raise

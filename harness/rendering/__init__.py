@@ -1,1 +1,0 @@
-"""From records to markdown, plots and terminal output. Nothing is measured here."""

@@ -1,0 +1,90 @@
+"""The report of a search."""
+
+import textwrap
+from collections.abc import Iterator
+
+from harness.records import Trial, TunedFile, Tuning
+from harness.reporting import numbers
+from harness.reporting.loading import loading_blocks
+from harness.reporting.markup import Block, Bullets, Heading, Picture, Table, Text
+from harness.reporting.verdict import too_busy
+
+LONGEST_STEP = 200
+
+
+def trade_off_plot(variant: str, batch: int, threads: int) -> str:
+    return f"{variant}-b{batch}-t{threads}.png"
+
+
+def _cost(tuned: TunedFile) -> str:
+    return numbers.accuracy_cost(tuned.parity, "fp32" if tuned.reason else "lower")
+
+
+def _ratio(value: float | None) -> str:
+    return f"{numbers.times(value)}×" if value else numbers.NOTHING
+
+
+def _row(tuned: TunedFile) -> dict[str, object]:
+    return {
+        "batch": tuned.batch,
+        "threads": tuned.threads,
+        "file": tuned.file,
+        "per call": numbers.duration(tuned.median_us, numbers.digits_of(tuned)),
+        "over FP32 (95%)": numbers.speedup(tuned),
+        "over plain INT8": _ratio(tuned.speedup_over_plain),
+        "effect on accuracy (95%)": _cost(tuned),
+    }
+
+
+def _short(change: str) -> str:
+    """The table of candidates has the whole list of layers."""
+    return textwrap.shorten(change, LONGEST_STEP, placeholder=" …")
+
+
+def _facts(tuned: TunedFile) -> Iterator[str]:
+    for step in tuned.steps:
+        yield f"{_ratio(step.gain) if step.gain else f'{step.gain_db:+.1f} dB'}: {_short(step.change)}"
+    if tuned.reason:
+        yield f"The answer is FP32: {tuned.reason}."
+    if tuned.out_of_time:
+        yield "Time ran out; run it again to go on from here."
+    if tuned.other_operators:
+        yield f"Operators beyond standard ONNX: {', '.join(tuned.other_operators)}."
+
+
+def _trial_row(trial: Trial) -> dict[str, object]:
+    outcome = ("; ".join(trial.parity.failures) or "passes") if trial.parity else numbers.NOTHING
+    return {
+        "candidate": trial.name,
+        "on validation rows": trial.error or outcome,
+        "over FP32": _ratio(trial.speedup),
+        "signal to noise": numbers.decibels(trial.parity.sqnr_db if trial.parity else None),
+    }
+
+
+def _headline(tuning: Tuning) -> str:
+    if spoiled := [tuned for tuned in tuning.files if tuned.disturbed]:
+        return too_busy(spoiled, "a faster file may have been missed")
+    first = tuning.files[0]
+    what = f"At {numbers.cell(first.batch, first.threads)}, ship {first.file}"
+    if first.speedup_low == first.speedup_high == 1:
+        return f"{what}: it is the FP32 file, since nothing was surely better."
+    return f"{what}: {numbers.speedup(first)} as fast as the FP32 file; effect on accuracy: {_cost(first)}."
+
+
+def tuning_summary(tuning: Tuning) -> Iterator[Block]:
+    yield Heading(f"{tuning.model}: {tuning.variant}", 1)
+    yield Text(_headline(tuning), strong=True)
+    yield Table([_row(tuned) for tuned in tuning.files], text_columns=3)
+    for tuned in tuning.files:
+        yield Heading(numbers.cell(tuned.batch, tuned.threads).capitalize())
+        yield Bullets(list(_facts(tuned)))
+        yield Picture(trade_off_plot(tuning.variant, tuned.batch, tuned.threads), "Speed against accuracy")
+        rows = [{"no.": number} | _trial_row(trial) for number, trial in enumerate(tuned.trials, 1)]
+        yield Table(rows, 3, f"All {len(rows)} candidates, each timed briefly beside FP32")
+
+
+def tuning_page(tuning: Tuning) -> Iterator[Block]:
+    yield from tuning_summary(tuning)
+    files = [(tuning.variant, tuned.file, tuned.batch, tuned.threads) for tuned in tuning.files]
+    yield from loading_blocks(files, tuning.export_folder or "", tuning.signature)

@@ -1,0 +1,1 @@
+"""Makes PyTorch's own files."""

@@ -1,0 +1,1 @@
+"""Turns a module into graphs, and finds the sizes at which each holds."""

@@ -1,0 +1,171 @@
+"""torch.jit.trace, with every place at which Python reads a tensor.
+
+A trace keeps only what Python then did. So a read of the inputs' values makes it unsound. A read of a size
+is checked again inside the trace, which gets a last output that says whether all came out the same.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from harness.core import Arrays, Unavailable, VariantError, describe
+from harness.runtimes.torch.capture.fast_paths import without_fast_paths
+from harness.runtimes.torch.capture.python_calls import following_sizes
+from harness.runtimes.torch.loading.network import Flat, Network, to_tensors
+from harness.runtimes.torch.loading.user_code import current_line, is_model_code
+
+# What returns no tensor, and yet tells Python nothing that depends on the inputs.
+HARMLESS = {
+    "__get__", "__set__", "__setitem__", "__repr__", "__str__", "__format__", "__hash__", "__iter__", "dim",
+    "ndimension", "size", "stride", "storage_offset", "element_size", "type", "get_device", "result_type",
+    "is_contiguous", "is_floating_point", "is_complex", "is_signed", "is_inference", "is_conj", "is_neg",
+    "_is_view", "is_pinned", "is_shared", "has_names", "register_hook", "retain_grad",
+}  # fmt: skip
+COMPARISONS: dict[str, Any] = {"equal": torch.eq, "allclose": torch.isclose}
+TRUTHS = ("__bool__", "is_nonzero")
+CONSTRUCTORS = ("tensor", "as_tensor", "new_tensor", "asarray")
+SIZE_OPERATORS = ("aten::size", "aten::numel", "aten::dim")
+# The size of their result depends on values. So does that of indexing with a mask.
+SELECTION = re.compile(r"nonzero|argwhere|masked_select|unique|bincount|nms")
+ADVICE = "Write that step with torch.where or torch.cond, or move it out of forward"
+BETWEEN = (f"{__package__}.", "torch.overrides", "torch._tensor")  # the model and a read of its tensors
+# These read packed lengths, to check their arguments.
+CHECKS_ONLY = ("torch.nn.modules.rnn", "torch.nn.utils.rnn")
+
+
+@dataclass(frozen=True)
+class Read:
+    line: str
+    of_values: bool
+
+
+class SteeredByData(VariantError):
+    """Python read the values of a tensor that comes from the inputs."""
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+
+
+def _caller() -> Any:
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith(BETWEEN):
+        frame = frame.f_back
+    return frame
+
+
+def _selects(node: Any) -> bool:
+    if node.kind() == "aten::index":
+        indices = node.inputsAt(1).node().inputs()
+        types = (index.type() for index in indices)
+        return any(isinstance(each, torch.TensorType) and each.scalarType() == "Bool" for each in types)
+    is_nonzero = node.kind() == "aten::where" and node.inputsSize() == 1
+    return is_nonzero or SELECTION.search(node.kind()) is not None
+
+
+class _Reads(TorchFunctionMode):
+    def __init__(self, inputs: tuple[torch.Tensor, ...]) -> None:
+        super().__init__()
+        self.inputs = {torch._C._get_value_trace(tensor).unique() for tensor in inputs}  # type: ignore[attr-defined]
+        self.reads: list[Read] = []
+        self.unchanged: list[torch.Tensor] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        if name == "__get__" and getattr(function.__self__, "__name__", "") == "data":
+            return args[0].detach()  # the tracer would take it for a constant
+        if name in CONSTRUCTORS and args and isinstance(given := args[name == "new_tensor"], torch.Tensor):
+            dtype = kwargs.get("dtype", args[0].dtype)
+            return given.to(dtype).clone()  # and this too
+        result = function(*args, **kwargs)
+        if name in CONSTRUCTORS:
+            self._note(name, _tensors(args[name == "new_tensor" :]), result, args, kwargs)
+        elif name not in HARMLESS and not _tensors(result) and result is not None:
+            self._note(name, _tensors((args, kwargs)), result, args, kwargs)
+        return result
+
+    def _depends_on(self, tensors: list[torch.Tensor], through_selections: bool) -> set[str]:
+        """On "values" of the inputs, on "sizes", or on neither."""
+        waiting = [(torch._C._get_value_trace(t.detach()), "values") for t in tensors]  # type: ignore[attr-defined]
+        seen, found = set(), set()
+        while waiting:
+            value, part = waiting.pop()
+            if (value.unique(), part) in seen:
+                continue
+            seen.add((value.unique(), part))
+            if value.unique() in self.inputs and part == "values":
+                return {"values"}
+            node = value.node()
+            if node.kind() in SIZE_OPERATORS:
+                found.add(part := "sizes")
+            elif _selects(node):
+                part = "values"
+            if part == "values" or through_selections:
+                waiting += [(earlier, part) for earlier in node.inputs()]
+        return found
+
+    def _note(self, name: str, tensors: list[torch.Tensor], result: Any, args: Any, kwargs: Any) -> None:
+        caller = _caller()
+        if not tensors or caller.f_globals.get("__name__") in CHECKS_ONLY:
+            return
+        if name == "__len__":
+            tensors = [tensors[0].size(0)]  # type: ignore[list-item]
+        sources, line = self._depends_on(tensors, is_model_code(caller)), current_line() or "inside PyTorch"
+        if "values" in sources:
+            self.reads.append(Read(line, True))
+        elif is_model_code(caller) and not all(isinstance(tensor, torch.nn.Parameter) for tensor in tensors):
+            self.reads += [Read(line, False)] if sources else []
+            if name in (*COMPARISONS, *TRUTHS):
+                truth = (COMPARISONS[name](*args, **kwargs) if name in COMPARISONS else tensors[0] != 0).all()
+                self.unchanged.append(truth if result else ~truth)
+            else:
+                self.unchanged += [(t == torch.tensor(t.tolist(), dtype=t.dtype)).all() for t in tensors]
+
+
+class SelfChecking(Flat):
+    """Its outputs are a tuple, which ends with that check where anything was read."""
+
+    reads: list[Read]
+    is_checked = False
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        with _Reads(inputs) as seen:
+            outputs = super().forward(*inputs)
+        self.reads, self.is_checked = seen.reads, bool(seen.unchanged)
+        if steering := next((read for read in seen.reads if read.of_values), None):
+            raise SteeredByData(f"its control flow depends on the data ({steering.line})")
+        if not seen.unchanged:
+            return outputs
+        return (*(outputs if isinstance(outputs, tuple) else [outputs]), torch.stack(seen.unchanged).all())
+
+    @property
+    def lines(self) -> list[str]:
+        return list(dict.fromkeys(read.line for read in self.reads))
+
+
+@contextmanager
+def ready_to_trace(
+    network: Network, example: Arrays, operators: Callable[[], AbstractContextManager[Any]] = nullcontext
+) -> Iterator[SelfChecking]:
+    if not hasattr(torch.jit, "trace"):
+        raise Unavailable("this PyTorch has no TorchScript")
+    with without_fast_paths(network, example), following_sizes(network.module), torch.no_grad():
+        yield SelfChecking(network, list(example), operators)
+
+
+def script(network: Network, example: Arrays, why: object) -> Any:
+    """A ScriptModule with every branch, which takes the inputs by position."""
+    try:
+        scripted = torch.jit.script(network.module)
+    except Exception as error:
+        raise VariantError(f"{why}, and it cannot be scripted ({describe(error, 200)}). {ADVICE}") from None
+    whole = Flat(Network(scripted, network.required, network.optional, network.positional), list(example))
+    with torch.no_grad():  # a scripted callee keeps its branches
+        return torch.jit.trace(whole, tuple(to_tensors(example).values()), check_trace=False)

@@ -1,0 +1,1 @@
+"""Builds a module and loads its weights."""

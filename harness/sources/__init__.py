@@ -1,1 +1,0 @@
-"""A name, file, hub id or live module becomes one description of a model."""

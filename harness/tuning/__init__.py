@@ -1,1 +1,0 @@
-"""The search behind `tune`. docs/tuning.md describes its stages."""

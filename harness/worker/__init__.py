@@ -1,1 +1,0 @@
-"""Runs whatever can crash or hang in a process of its own."""
