@@ -141,7 +141,7 @@ def test_a_killed_workers_job_runs_again_and_a_host_does_one_job_at_a_time(clust
     assert compared(caplog) == ["a.onnx"]
 
 
-def test_a_parcel_carries_all_that_a_model_needs(tmp_path):
+def test_an_archive_carries_all_that_a_model_needs(tmp_path):
     from harness.commands.sweeps.archive import Archive
     from harness.commands.sweeps.plan import read_plan
 

@@ -36,7 +36,8 @@ def open_model(
         workspace = Workspace(scratch, *folders, Workers(options.timeout, scratch), threads)
         if not read_only:
             workspace.reports.check_writable()
-            pages += (Training,) if named.builtin else ()
+            if named.builtin:
+                pages += (Training,)
             for page in pages:
                 workspace.reports.refuse_to_replace(foreign_files(workspace.reports.path, page))
         if writes_exports := exports and not read_only:

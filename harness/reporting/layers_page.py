@@ -42,7 +42,9 @@ def mermaid(inspection: Inspection) -> str:
     lines, edges = {"input": f'input(["{inputs}"])'}, {}
     for box, layer in zip(boxes, inspection.layers, strict=True):
         lines[box] = f'{ids[box]}["{label(box.partition(":")[2], _shape(layer.output_shape))}"]'
-        for source in [ids[boxes[index]] for index in layer.sources] or ["input"] * bool(layer.output_shape):
+        if not layer.sources and layer.output_shape:
+            edges[f"input --> {ids[box]}"] = True
+        for source in [ids[boxes[index]] for index in layer.sources]:
             edges[f"{source} --> {ids[box]}"] = source != ids[box]
     return "\n    ".join(["flowchart TD", *lines.values(), *(edge for edge, real in edges.items() if real)])
 

@@ -73,8 +73,8 @@ def parity_table(variants: list[VariantResult]) -> Table:
 
 def _class_changes(results: Results) -> Iterator[Block]:
     names, rows = results.data.classes if results.data else None, []
-    for variant in results.each_file():
-        for change in variant.parity.class_changes if variant.parity else ():
+    for variant, parity in ((each, each.parity) for each in results.each_file() if each.parity):
+        for change in parity.class_changes:
             rows.append(
                 {
                     "variant": shown_name(variant),

@@ -23,7 +23,8 @@ def class_axis(shape: tuple[int, ...], label_shape: tuple[int, ...]) -> int | No
     """The axis without which an output has the labels' shape. A lone logit per label gets a new last one."""
     if shape[1:] == label_shape[1:]:
         return len(shape)
-    for axis in (len(shape) - 1, 1) if len(shape) == 3 else (1, len(shape) - 1):
+    likeliest_first = (2, 1) if len(shape) == 3 else (1, len(shape) - 1)
+    for axis in likeliest_first:
         rest = shape[1:axis] + shape[axis + 1 :]
         if axis > 0 and (rest == label_shape[1:] or (len(label_shape) == 1 and math.prod(rest) == 1)):
             return axis

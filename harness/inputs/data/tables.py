@@ -137,7 +137,8 @@ def read_table(text: str, source: str, model: ModelInputs) -> list[Samples]:
         if "," in "".join(cells):
             commas |= {bool(THOUSANDS.fullmatch(cell)): f"{place}: {cell!r}" for cell in cells if "," in cell}
         features.append(_values(cells, place))
-        labels += [label] if label_column is not None else []
+        if label_column is not None:
+            labels.append(label)
         lines.append(line)
     if set(commas) == {True}:
         message = f"{commas[True]} could hold a decimal comma or a thousands separator; write it plainly"

@@ -68,8 +68,8 @@ class CalibrationRows:
         if self.signature.other_shapes:  # samples may be padded to the longest in a batch
             size = min(size, MOST_PADDED_TOGETHER)
         yield from (batch.feed for batch in self.rows.batches(fixed or size, bool(fixed)))
-        for variation in self._taken_by_fp32 if self.variations is None else self.variations:
-            yield self._varied.feed(variation)
+        variations = self._taken_by_fp32 if self.variations is None else self.variations
+        yield from (self._varied.feed(variation) for variation in variations)
 
 
 class LiveCheck:

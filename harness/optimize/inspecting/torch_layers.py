@@ -188,5 +188,6 @@ def layer_table(source: ModuleSource, example: Arrays, feeds: Callable[[], Itera
     for feed in feeds():
         tracer.trace(network, feed)
     for index, tally in tracer.watched.items():
-        table.warnings += tally.record(table.layers[index]) if index < len(table.layers) else []
+        if index < len(table.layers):
+            table.warnings += tally.record(table.layers[index])
     return table

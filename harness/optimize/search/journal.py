@@ -27,7 +27,8 @@ class Journal:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path = self.folder / "journal.jsonl"
         self._entries: dict[str, Any] = {}
-        for line in self._path.read_text().splitlines() if self._path.exists() else ():
+        self._path.touch()
+        for line in self._path.read_text().splitlines():
             with suppress(ValueError):  # a line that a kill cut short
                 self._entries.update([json.loads(line)])
         self.resumed, self.ran_out = bool(self._entries), False

@@ -60,7 +60,8 @@ def _sweep(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
 def _try_in_float(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
     """A small layer can cost less in float than its conversions do."""
     layers = evaluator.builder.layers(state.best.graph_rewrites)
-    for layer in layers if len(layers) <= FEW_LAYERS else (layers[0], layers[-1]):
+    tried = layers if len(layers) <= FEW_LAYERS else [layers[0], layers[-1]]
+    for layer in tried:
         floats = state.best.recipe.float_layers if state.best.recipe else ()
         if layer.name not in floats and len({*floats} & {each.name for each in layers}) + 1 < len(layers):
             candidate = state.best.with_recipe(float_layers=(*floats, layer.name))

@@ -39,7 +39,8 @@ def _bounds(condition: str, axis: str) -> tuple[int, int | None] | None:
 def _written(axis: str, low: int, high: int | None) -> str:
     if low == high:
         return f"{axis} == {low}"
-    return conditions.all_of([f"{axis} >= {low}"] * (low > 1) + [f"{axis} <= {high}"] * (high is not None))
+    from_low = f"{axis} >= {low}" if low > 1 else conditions.ALWAYS
+    return from_low if high is None else conditions.all_of([from_low, f"{axis} <= {high}"])
 
 
 def _as_bounds(parts: list[str], axis: str) -> str | None:

@@ -98,7 +98,8 @@ def _guards(inputs: Any, signature: Signature, example: Arrays, reads: list[Fact
                 names[size.node._expr], shapes = symbol, size.node.shape_env
             elif not isinstance(size, torch.SymInt) or size.node._expr.is_number:
                 facts.append((sympy.Eq(symbol, sizes[name]), None))
-    facts += [(fact, None) for fact in _assumed(shapes)] if shapes else []
+    if shapes:
+        facts += [(fact, None) for fact in _assumed(shapes)]
     guards = []
     for fact, line in dict.fromkeys(facts):
         named = fact.xreplace(names)

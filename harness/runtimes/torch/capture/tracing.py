@@ -121,7 +121,8 @@ class _Reads(TorchFunctionMode):
         if "values" in sources:
             self.reads.append(Read(line, True))
         elif is_model_code(caller) and not all(isinstance(tensor, torch.nn.Parameter) for tensor in tensors):
-            self.reads += [Read(line, False)] if sources else []
+            if sources:
+                self.reads.append(Read(line, False))
             if name in (*COMPARISONS, *TRUTHS):
                 truth = (COMPARISONS[name](*args, **kwargs) if name in COMPARISONS else tensors[0] != 0).all()
                 self.unchanged.append(truth if result else ~truth)

@@ -24,7 +24,7 @@ State = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Entry:
+class WeightSet:
     """The keys of one mapping in a checkpoint that share a prefix, under the module's own names."""
 
     name: str
@@ -64,7 +64,7 @@ def _mappings(saved: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
             yield from _mappings(value, (*place, key))
 
 
-def _entries(place: tuple[str, ...], state: State, own: State) -> Iterator[Entry]:
+def _entries(place: tuple[str, ...], state: State, own: State) -> Iterator[WeightSet]:
     """The whole mapping, and its keys under each prefix that leads to most of the module's."""
     own_names = {WRAPPER_PREFIXES.sub("", key): key for key in own}
 
@@ -76,18 +76,18 @@ def _entries(place: tuple[str, ...], state: State, own: State) -> Iterator[Entry
     prefixes = [prefix for prefix, count in hits.items() if 2 * count >= len(own)]
     whole = {own_name(key): value for key, value in state.items()}
     if whole.keys() <= own.keys() and len(whole) == len(state):
-        yield Entry(".".join(place) or TOP, whole)
+        yield WeightSet(".".join(place) or TOP, whole)
         return
     others = tuple(prefix for prefix in prefixes if not any(key.startswith(prefix) for key in own))
     rest = {key: value for key, value in state.items() if not key.startswith(others)}
     if rest:
-        yield Entry(".".join(place) or TOP, {own_name(key): value for key, value in rest.items()})
+        yield WeightSet(".".join(place) or TOP, {own_name(key): value for key, value in rest.items()})
     for prefix in prefixes:
         part = {own_name(key[len(prefix) :]): value for key, value in state.items() if key.startswith(prefix)}
-        yield Entry(".".join((*place, prefix.removesuffix("."))), part)
+        yield WeightSet(".".join((*place, prefix.removesuffix("."))), part)
 
 
-def _choose(entries: list[Entry], own: State, path: Path, key: str | None) -> Entry:
+def _choose(entries: list[WeightSet], own: State, path: Path, key: str | None) -> WeightSet:
     """The one that fits, or else the nearest, for its error."""
     if key is not None:
         entries = _named(entries, own, key, path)
@@ -99,7 +99,7 @@ def _choose(entries: list[Entry], own: State, path: Path, key: str | None) -> En
     return max(fitting or entries, key=lambda each: (len(each.state.keys() & own.keys()), -len(each.state)))
 
 
-def _named(entries: list[Entry], own: State, key: str, path: Path) -> list[Entry]:
+def _named(entries: list[WeightSet], own: State, key: str, path: Path) -> list[WeightSet]:
     """By its whole name, or else by a part of it, such as `ema` for `state_dict.ema.module`."""
     named = [entry for entry in entries if entry.name == key and entry.state.keys() & own.keys()]
     named = named or [entry for entry in entries if f".{key.strip('.')}." in f".{entry.name}."]
