@@ -304,3 +304,17 @@ def test_large_outputs_are_checked_a_few_samples_at_a_time():
 
     Net(2).add("Tile", np.array([1, 2**17])).save("wide.onnx")
     assert peak(160) < 1.5 * peak(16)
+
+
+def test_an_onnx_file_with_sparse_and_hard_linked_weights_exports_whole():
+    model = Net(16).linear(16, 4).add("Add", "shift").model()
+    values, places = onnx.numpy_helper.from_array(np.float32([5, 7]), "shift"), np.array([1, 3])
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(places), [4])
+    model.graph.sparse_initializer.append(sparse)
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="weights", size_threshold=64)
+    Path("backup").hardlink_to("weights")
+    manifest, rows = harness.export("net.onnx", data=normal(99, 16)), normal(3, 16)
+    assert {variant.status for variant in manifest.variants if variant.name.startswith("ort")} == {"ok"}
+    np.testing.assert_array_equal(
+        run_onnx("exports/net/model.fp32.onnx", rows)[0], run_onnx("net.onnx", rows)[0]
+    )

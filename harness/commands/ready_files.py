@@ -37,9 +37,9 @@ def is_ready_file(model: Any) -> bool:
     """A file that is already quantized leaves nothing to export."""
     if not _is_onnx(model):
         return False
-    from harness.graph.reading import precision, read_model  # slow to import
+    from harness.graph.reading import precision, read_outline  # slow to import
 
-    return precision(read_model(Path(model).expanduser())) != "fp32"
+    return precision(read_outline(Path(model).expanduser())) != "fp32"
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -34,6 +34,7 @@ def without_warnings() -> Iterator[None]:
 def import_for_good(module: str) -> None:
     """For our own processes, which keep all that they import: later collections pass over it too."""
     if module not in sys.modules:
+        gc.collect()  # or garbage would be kept for good too
         with without_collecting():
             pkgutil.resolve_name(module)
             gc.freeze()

@@ -8,7 +8,7 @@ import onnxruntime
 
 from harness.graph.edit import made_by, setting
 from harness.graph.operands import operand
-from harness.graph.reading import opset, read_model
+from harness.graph.reading import opset, read_outline
 from harness.records import version_order
 
 # tests/test_old_onnxruntime.py runs files on each of these. 1.18 is the first to read IR version 10.
@@ -33,7 +33,7 @@ def _needed_for(node: ir.Node, at_hand: str) -> str | None:
 
 def oldest_onnxruntime(path: Path) -> str:
     """For an opset or an operator that the tables lack, the version at hand."""
-    model, at_hand = read_model(path), ".".join(onnxruntime.__version__.split(".")[:2])
+    model, at_hand = read_outline(path), ".".join(onnxruntime.__version__.split(".")[:2])
     needed = [BY_OPSET.get(max(opset(model), min(BY_OPSET)), at_hand)]
     needed += filter(None, (_needed_for(node, at_hand) for node in model.graph.all_nodes()))
     return max(needed, key=version_order)

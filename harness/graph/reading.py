@@ -1,7 +1,10 @@
 """Reads an ONNX file and its side files."""
 
+import gc
+import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from harness.core import InputError, Precision, describe, limits
 from harness.core.imports import without_warnings
 from harness.core.storage import check_input_file
 
+MOST_KEPT_VALUES, LARGE_FILE_BYTES = 2**14, 2**24
 FOUR_BIT_OPERATOR = re.compile(r"NBits|Bnb4|FpQ4")
 QUANTIZED_OPERATOR = re.compile(r"QLinear|[Qq]uantize|Integer|^QGemm|^QAttention")
 
@@ -28,22 +32,34 @@ def _make_dense(graph: onnx.GraphProto) -> None:
         graph.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
 
 
-def read_model(path: Path) -> ir.Model:
-    """Weights that lie in side files are read when they are used."""
+def _without_large_weights(stored: onnx.ModelProto) -> onnx.ModelProto:
+    for tensor in stored.graph.initializer:
+        if math.prod(tensor.dims) > MOST_KEPT_VALUES:
+            tensor.ClearField("raw_data")
+    return onnx.load_from_string(stored.SerializeToString())  # protobuf frees only a whole message
+
+
+def read_model(path: Path, weights: bool = True) -> ir.Model:
+    """Side files are read when they are used."""
     check_input_file(path, limits.MODEL_BYTES)
+    if path.stat().st_size > LARGE_FILE_BYTES:
+        gc.collect()  # a graph has cycles, so earlier ones would still hold their weights
     try:
         stored = onnx.load(path, format="protobuf", load_external_data=False)
         if not stored.graph.output or not stored.opset_import:
             raise InputError(f"{path} is cut off or not an ONNX file: it has no outputs or no opset")
         _make_dense(stored.graph)
         with without_warnings():
-            model = ir.from_proto(stored)
+            model = ir.from_proto(stored if weights else _without_large_weights(stored))
     except DecodeError:
         raise InputError(f"{path} is cut off, damaged or not an ONNX file") from None
     except ir.serde.SerdeError as error:
         raise InputError(f"{path} cannot be read: {describe(error, 200)}") from None
     ir.external_data.set_base_dir(model.graph, path.parent)
     return model
+
+
+read_outline = partial(read_model, weights=False)
 
 
 def _tensor_attributes(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Attr]]:
@@ -105,7 +121,7 @@ def load_side_files(model: ir.Model, path: Path) -> None:
 
 def beside_side_files(path: Path) -> Path:
     """A link to a model has them beside itself, or else beside the model."""
-    places = {tensor.location for tensor in _external(read_model(path))}
+    places = {tensor.location for tensor in _external(read_outline(path))}
     return path if all((path.parent / place).exists() for place in places) else path.resolve()
 
 

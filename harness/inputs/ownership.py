@@ -30,9 +30,9 @@ def _input_files(model: NamedModel, options: Options, folder: Path) -> list[Path
     if model.onnx:
         inputs.append(model.onnx)
         if model.onnx.parent == folder:
-            from harness.graph.reading import read_model, side_files  # slow to import
+            from harness.graph.reading import read_outline, side_files  # slow to import
 
-            inputs += side_files(read_model(model.onnx), model.onnx)
+            inputs += side_files(read_outline(model.onnx), model.onnx)
     return inputs
 
 

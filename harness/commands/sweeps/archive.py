@@ -40,9 +40,9 @@ def _model_files(path: Path) -> Iterator[Path]:
             root = root.parent
         yield from _walk(root, ".py")
     elif path.suffix.lower() == ".onnx":
-        from harness.graph.reading import read_model, side_files  # slow to import
+        from harness.graph.reading import read_outline, side_files  # slow to import
 
-        yield from (path, *side_files(read_model(path), path))
+        yield from (path, *side_files(read_outline(path), path))
     else:
         yield path
 

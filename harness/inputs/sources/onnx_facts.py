@@ -6,12 +6,12 @@ import onnx_ir as ir
 
 from harness.core import InputError
 from harness.core.storage import file_hash, value_hash
-from harness.graph.reading import precision, read_model, side_files
+from harness.graph.reading import precision, read_outline, side_files
 from harness.inputs.sources.facts import Facts, InputSpec
 
 
 def read_facts(path: Path) -> Facts:
-    model = read_model(path)
+    model = read_outline(path)
     files = [path, *side_files(model, path)]
     facts = Facts([], value_hash([file_hash(file) for file in files]), sum(f.stat().st_size for f in files))
     for value in model.graph.inputs:
@@ -30,6 +30,5 @@ def read_facts(path: Path) -> Facts:
 
 
 def _size(size: int | ir.SymbolicDim, axis: int) -> int | str:
-    if isinstance(size, int):
-        return size if size > 0 else f"size{axis}"
-    return size.value or f"size{axis}"
+    known = max(size, 0) if isinstance(size, int) else size.value
+    return known or f"size{axis}"

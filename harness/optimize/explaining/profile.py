@@ -18,7 +18,7 @@ from harness.graph.edit import has_body, setting
 from harness.graph.executed import FLOAT_KERNELS, INTEGER_KERNELS, open_with_graph
 from harness.graph.names import layer_of
 from harness.graph.operands import optional
-from harness.graph.reading import read_model
+from harness.graph.reading import read_outline
 from harness.graph.saving import one_node_model
 from harness.graph.session import session_options
 from harness.runtimes import Target
@@ -124,8 +124,8 @@ def _events(
 def _node_cost(node: ir.Node, events: list[dict]) -> NodeCost:
     shapes = [shape for output in events[0]["args"].get("output_type_shape", []) for shape in output.values()]
     # The profiler rounds down to whole microseconds.
-    cost = NodeCost("", node.op_type, node.domain, 0.5 + _quickest([event["dur"] for event in events]), 0)
-    cost.values = math.prod(shapes[0]) if shapes else 0
+    microseconds = 0.5 + _quickest([event["dur"] for event in events])
+    cost = NodeCost("", node.op_type, node.domain, microseconds, math.prod(shapes[0]) if shapes else 0)
     if (weight := optional(node, "weight")) and (tensor := weight.const_value):
         cost.weight_shape, cost.weight_bytes = tuple(tensor.shape.numpy()), tensor.nbytes
         cost.groups = setting(node, "group", 1)
@@ -139,7 +139,7 @@ def profile_file(path: Path, fp32: Path, feed: Arrays, threads: int) -> Profile:
     nothing = {"x": np.zeros(1, np.float32)}
     idle = one_node_model("Identity", nothing, {})
     graph, events, runs = _events(path, feed, threads, RUNS.count(seconds))
-    layers, nodes = _Layers(read_model(fp32).graph), []
+    layers, nodes = _Layers(read_outline(fp32).graph), []
     layer_behind: dict[ir.Value | None, str] = {}
     for node in graph.all_nodes():
         if has_body(node) or not (own_events := events.get(node.name or "")):

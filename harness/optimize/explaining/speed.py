@@ -11,7 +11,7 @@ from harness.graph import costs
 from harness.graph.edit import CONTRIB
 from harness.graph.executed import INTEGER_KERNELS
 from harness.graph.names import layer_of
-from harness.graph.reading import precision, read_model
+from harness.graph.reading import precision, read_outline
 from harness.graph.saving import one_node_model
 from harness.optimize.explaining.findings import denormal_findings, speed_findings
 from harness.optimize.explaining.profile import Profile, call_seconds, profile_file
@@ -41,7 +41,7 @@ def peak_rates(threads: int) -> dict[str, float]:
 
 def layer_macs(fp32: Path, feed: Arrays, free_batch: bool) -> Counter[str]:
     """For the whole batch, in the order of the graph."""
-    graph, macs = read_model(fp32).graph, Counter[str]()
+    graph, macs = read_outline(fp32).graph, Counter[str]()
     batch = len(next(iter(feed.values()))) if free_batch else 1
     shapes = costs.measure_shapes(fp32, graph, {n: a[:1] for n, a in feed.items()} if free_batch else feed)
     for node in graph:
@@ -72,7 +72,7 @@ def explain_speed(
             layer.gmacs_per_second = layer.macs / layer.variant_us / 1e3
             layer.share_of_peak = layer.gmacs_per_second / peaks["INT8" if on_integers else "FP32"]
         layers.append(layer)
-    quantized = precision(read_model(path)) != "fp32"
+    quantized = precision(read_outline(path)) != "fp32"
     findings = list(speed_findings(profile, macs, quantized))
     findings += denormal_findings(fp32, plain, feed, threads)
     for finding in findings:

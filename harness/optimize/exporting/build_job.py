@@ -1,6 +1,7 @@
 """Gives builders their calibration rows, and a check against the live model."""
 
 import functools
+import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from harness.evaluate.parity.varied import VariedCheck
 from harness.inputs.data.samples import Split
 from harness.inputs.data.variations import Variation, Variations
 from harness.inputs.stages import Model, ModelData
-from harness.records import Signature, SizeRange
+from harness.records import SizeRange
 from harness.runtimes.base import FP32_FILE, Target
 from harness.runtimes.building import BuildJob
 from harness.runtimes.onnxruntime import ORT_FP32
@@ -31,26 +32,22 @@ MOST_PADDED_TOGETHER = 8
 @dataclass(frozen=True)
 class CalibrationRows:
     rows: Split
-    signature: Signature
-    weight_bytes: int
+    varied: Variations
     fp32: Path
     size_range: SizeRange | None = None
     # Other sizes and padding. Without them, INT8 would hold only for the data's. None asks the FP32 file.
     variations: tuple[Variation, ...] | None = None
+    batch_files: tuple[Path, ...] = ()  # the rows, already read
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @cached_property
-    def _varied(self) -> Variations:
-        return Variations(self.rows, self.signature, self.weight_bytes)
-
     def _taken_by(self, run: Attempt) -> tuple[Variation, ...]:
         def is_taken(variation: Variation) -> bool:
-            outputs = run(self._varied.feed(variation))
+            outputs = run(self.varied.feed(variation))
             return not isinstance(outputs, str) and not any(np.isnan(each).any() for each in outputs.values())
 
-        wanted = [each for each in self._varied.usual_ones() if each.calibrated]
+        wanted = [each for each in self.varied.usual_ones() if each.calibrated]
         if self.size_range and self.size_range.branches > 1:
             wanted += [Variation(sizes) for sizes in self.size_range.edges]
         return tuple(filter(is_taken, wanted))
@@ -63,24 +60,37 @@ class CalibrationRows:
     def for_model(self, run: Attempt) -> Self:
         return replace(self, variations=self._taken_by(run))
 
-    def feeds(self) -> Iterator[Arrays]:
-        fixed, size = self.signature.fixed_batch, CALIBRATION_BATCH.count(self.rows.sample_bytes)
-        if self.signature.other_shapes:  # samples may be padded to the longest in a batch
+    def _batches(self) -> Iterator[Arrays]:
+        if self.batch_files:
+            return (pickle.loads(file.read_bytes()) for file in self.batch_files)
+        signature, size = self.varied.signature, CALIBRATION_BATCH.count(self.rows.sample_bytes)
+        if signature.other_shapes:  # samples may be padded to the longest in a batch
             size = min(size, MOST_PADDED_TOGETHER)
-        yield from (batch.feed for batch in self.rows.batches(fixed or size, bool(fixed)))
+        fixed = signature.fixed_batch
+        return (batch.feed for batch in self.rows.batches(fixed or size, bool(fixed)))
+
+    def read_into(self, folder: Path) -> Self:
+        """For a worker that goes over them many times. It then needs no tokenizer or image processor."""
+        files = []
+        for number, feed in enumerate(self._batches()):
+            files.append(folder / f"calibration-{number}")
+            files[-1].write_bytes(pickle.dumps(feed))
+        return replace(self, batch_files=tuple(files))
+
+    def feeds(self) -> Iterator[Arrays]:
+        yield from self._batches()
         variations = self._taken_by_fp32 if self.variations is None else self.variations
-        yield from (self._varied.feed(variation) for variation in variations)
+        yield from (self.varied.feed(variation) for variation in variations)
 
 
 class LiveCheck:
-    def __init__(self, rows: CalibrationRows, example: Arrays, atol: float, model: Attempt) -> None:
-        self._variations = Variations(rows.rows, rows.signature, rows.weight_bytes)
-        self._check, expected = VariedCheck(self._variations, model, Options(atol=atol)), model(example)
+    def __init__(self, variations: Variations, example: Arrays, atol: float, model: Attempt) -> None:
+        self._check, expected = VariedCheck(variations, model, Options(atol=atol)), model(example)
         outputs = {} if isinstance(expected, str) else self._check.tally(example, expected, expected).outputs
         self._usual = {name: output.magnitude for name, output in outputs.items()}
 
     def inputs_at(self, sizes: Sizes) -> Arrays:
-        return self._variations.feed(Variation(sizes))
+        return self._check.variations.feed(Variation(sizes))
 
     def model_runs_at(self, sizes: Sizes) -> bool:
         return self._check.expected(Variation(sizes)) is not None
@@ -104,7 +114,8 @@ def calibration_rows(
 ) -> CalibrationRows:
     rows = data.rows_to_fit.first(calibration_count(model, data))
     rows = rows.first(most or len(rows))
-    return CalibrationRows(rows, data.signature, model.facts.weight_bytes, folder / FP32_FILE, size_range)
+    varied = Variations(rows, data.signature, model.facts.weight_bytes)
+    return CalibrationRows(rows, varied, folder / FP32_FILE, size_range)
 
 
 def build_job(model: Model, data: ModelData, rows: CalibrationRows, scratch: Path) -> BuildJob:
@@ -114,7 +125,7 @@ def build_job(model: Model, data: ModelData, rows: CalibrationRows, scratch: Pat
         signature=data.signature,
         example=data.example,
         calibration=rows,
-        check_against=partial(LiveCheck, rows, data.example, model.options.atol),
+        check_against=partial(LiveCheck, rows.varied, data.example, model.options.atol),
         opset=model.options.opset,
         keep_float=model.options.keep_float or [],
         scratch=scratch,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.graph import versions
 from harness.graph.compatibility import oldest_onnxruntime
-from harness.graph.reading import opset, read_model
+from harness.graph.reading import opset, read_outline
 from harness.runtimes.building import BuildJob, Built
 
 
@@ -16,5 +16,5 @@ def build(job: BuildJob, users_file: Path | None, path: Path) -> Built:
         built = torch_onnx.export(job, path)
     else:
         versions.runnable(users_file, path, job.opset, always_copy=True)
-        built = Built({"copied_from": users_file.name, "opset": opset(read_model(path))})
+        built = Built({"copied_from": users_file.name, "opset": opset(read_outline(path))})
     return replace(built, oldest_onnxruntime=oldest_onnxruntime(path))

@@ -12,7 +12,7 @@ from harness.graph import costs
 from harness.graph.edit import setting
 from harness.graph.intermediate import intermediate_outputs
 from harness.graph.operands import operand, optional
-from harness.graph.reading import read_model
+from harness.graph.reading import read_outline
 from harness.optimize.inspecting.arithmetic import ActivationTally, LayerTable, border_warning
 from harness.records import Layer
 
@@ -45,7 +45,7 @@ def _parameter_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
 
 def layer_table(path: Path, example: Arrays, feeds: Callable[[], Iterable[Arrays]]) -> LayerTable:
     """The activations are watched on `feeds`."""
-    graph = read_model(path).graph
+    graph = read_outline(path).graph
     shapes, live = costs.measure_shapes(path, graph, example), costs.activations(graph)
     batch, table = len(next(iter(example.values()))), LayerTable()
     stored = [(value, value.const_value) for value in graph.initializers.values() if value.const_value]

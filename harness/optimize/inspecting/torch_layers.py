@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from harness.core import Arrays
@@ -17,15 +16,11 @@ from harness.optimize.inspecting.arithmetic import ActivationTally, LayerTable, 
 from harness.records import Layer
 from harness.runtimes.base import ModuleSource
 from harness.runtimes.torch.loading.modules import shared_network
-from harness.runtimes.torch.loading.network import Network, to_tensors
+from harness.runtimes.torch.loading.network import Network, tensors_in, to_tensors
 
 LEFT_FACTOR = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}  # of each product
 ACTIVATIONS = {"relu": "relu", "hardtanh": "relu", "sigmoid": "sigmoid", "tanh": "tanh"}
 OWN_ROW = ("pool", "norm", "softmax", "embedding", "upsample", "gelu", "silu", "mean", "cat")
-
-
-def _tensors(values: Any) -> list[torch.Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def _macs(operator: str, args: tuple[Any, ...], output: torch.Tensor) -> int:
@@ -81,10 +76,10 @@ class _Tracer(TorchDispatchMode):
                 row.bytes += parameter.nbytes
 
     def _close(self, row: Layer, inputs: Any, outputs: Any) -> None:
-        row.sources = sorted({source for each in _tensors(inputs) for source in self.origins.get(each, ())})
-        for tensor in _tensors(outputs):
+        row.sources = sorted({source for each in tensors_in(inputs) for source in self.origins.get(each, ())})
+        for tensor in tensors_in(outputs):
             self.origins[tensor] = {self.rows_seen - 1}
-        if tensors := _tensors(outputs):
+        if tensors := tensors_in(outputs):
             shape = list(tensors[0].shape)
             row.output_shape = shape[1:] if shape[:1] == [self.batch] else shape
 
@@ -117,10 +112,10 @@ class _Tracer(TorchDispatchMode):
         self.path.pop()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        inputs = _tensors((args, kwargs))
+        inputs = tensors_in((args, kwargs))
         origins = {source for tensor in inputs for source in self.origins.get(tensor, ())}
         result = function(*args, **(kwargs or {}))
-        outputs, operator = _tensors(result), function.overloadpacket.__name__.strip("_")
+        outputs, operator = tensors_in(result), function.overloadpacket.__name__.strip("_")
         if not outputs:
             return result
         used = [p for t in inputs for p in self.weights.get(t, [t] if id(t) in self.names else [])]

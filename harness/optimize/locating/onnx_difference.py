@@ -9,7 +9,7 @@ from harness.evaluate.parity.tally import OutputTally
 from harness.graph.edit import constant
 from harness.graph.intermediate import every_output
 from harness.graph.names import layer_of
-from harness.graph.reading import read_model
+from harness.graph.reading import read_outline
 
 INTEGERS = "_quantized"  # onnxruntime's name for a value in operator form
 
@@ -23,7 +23,7 @@ def differs(expected: Array, found: Array, atol: float, min_sqnr: float | None =
 
 
 def every_value(path: Path, feed: Arrays) -> Arrays:
-    graph = read_model(path).graph
+    graph = read_outline(path).graph
     values = every_output(path, graph, feed)
     for name in [name.removesuffix(INTEGERS) for name in values if name.endswith(INTEGERS)]:
         scale, zero = (constant(graph.initializers.get(f"{name}_{part}")) for part in ("scale", "zero_point"))
@@ -34,7 +34,7 @@ def every_value(path: Path, feed: Arrays) -> Arrays:
 
 def locate(reference: Path, path: Path, feed: Arrays, atol: float, min_sqnr: float | None) -> str | None:
     expected, found = every_value(reference, feed), every_value(path, feed)
-    for node in read_model(reference).graph:
+    for node in read_outline(reference).graph:
         for name in (str(value.name) for value in node.outputs):
             if name in expected and name in found and differs(expected[name], found[name], atol, min_sqnr):
                 how = "differs" if min_sqnr is None else f"falls under {min_sqnr:g} dB"

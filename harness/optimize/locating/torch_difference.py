@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from harness.core import Array, Arrays
@@ -21,7 +20,7 @@ from harness.runtimes.base import ModuleSource
 from harness.runtimes.torch.capture.fast_paths import without_fast_paths
 from harness.runtimes.torch.capture.python_calls import following_sizes
 from harness.runtimes.torch.loading.modules import load_network
-from harness.runtimes.torch.loading.network import Network, to_tensors
+from harness.runtimes.torch.loading.network import Network, tensors_in, to_tensors
 from harness.runtimes.torch.loading.user_code import current_line
 
 FUSED_STEPS = 3  # as a convolution, its batch norm and its activation may be
@@ -48,12 +47,12 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        used = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x in self.origins]
+        used = [tensor for tensor in tensors_in((args, kwargs)) if tensor in self.origins]
         sources = [step for tensor in used for step in self.origins[tensor]]
         if not used:
             return result
-        for tensor in tree_leaves(result):
-            if torch.is_tensor(tensor) and tensor.is_floating_point():
+        for tensor in tensors_in(result):
+            if tensor.is_floating_point():
                 layer, made_at = self.layers[-1]
                 operator = getattr(function, "__name__", "").strip("_")
                 line = current_line() or made_at
@@ -61,7 +60,7 @@ class _Recorder(TorchFunctionMode):
                 self.origins[tensor] = self.steps[-1:]
                 for source in sources:
                     source.users.append(self.steps[-1])
-            elif torch.is_tensor(tensor):
+            else:
                 self.origins[tensor] = sources
         return result
 

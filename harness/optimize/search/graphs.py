@@ -21,7 +21,7 @@ from harness.graph.passes.catalog import REWRITES, apply_moves
 from harness.graph.prepare import prepare
 from harness.graph.quantization.quantizer import Quantizer
 from harness.graph.quantization.standard import as_standard
-from harness.graph.reading import precision, read_model
+from harness.graph.reading import precision, read_model, read_outline
 from harness.graph.saving import save
 from harness.graph.session import is_refusal
 from harness.optimize.explaining.profile import Profile, profile_file
@@ -112,7 +112,7 @@ class CandidateGraphs:
         return profile_file(path, self.job.fp32, feed, threads)
 
     def describe(self, path: Path) -> VariantFile:
-        model = read_model(path)
+        model = read_outline(path)
         others = {f"{node.domain}.{node.op_type}" for node in model.graph.all_nodes() if node.domain}
         return VariantFile(
             name=path.name,

@@ -29,14 +29,9 @@ class Contest(NamedTuple):
     gain: float | None = None  # over the champion, where it surely has one
 
 
-def _ratio(passes: stats.Round, file: Path, over: Path) -> stats.Ratio:
+def _clean_speedup(passes: stats.Round, file: Path, over: Path) -> float | None:
     ratio = stats.speedup([passes], str(file), str(over))
-    assert ratio is not None
-    return ratio
-
-
-def _clean_value(ratio: stats.Ratio) -> float | None:
-    return None if ratio.disturbed else ratio.value
+    return None if ratio is None or ratio.disturbed else ratio.value
 
 
 def _answer(process: VariantProcess, answer: R | None) -> R:
@@ -100,7 +95,7 @@ class PairTimer:
     def speedup(self, baseline: Path, path: Path, cell: Cell, feed: Arrays) -> float | None:
         """From one short round, or None if that was spoiled."""
         passes = self.time_round({BASELINE: baseline, CHALLENGER: path}, cell, feed, DUEL_SECONDS)
-        return _clean_value(_ratio(passes, path, baseline))
+        return _clean_speedup(passes, path, baseline)
 
     def contest(self, baseline: Path, champion: Path, challenger: Path, cell: Cell, feed: Arrays) -> Contest:
         rounds: list[stats.Round] = []
@@ -111,10 +106,10 @@ class PairTimer:
             if not rounds and champion != baseline:
                 files[BASELINE] = baseline
             rounds.append(self.time_round(files, cell, feed, DUEL_SECONDS))
-            return math.log(_clean_value(_ratio(rounds[-1], challenger, champion)) or 1)  # spoiled: no gain
+            return math.log(_clean_speedup(rounds[-1], challenger, champion) or 1)  # spoiled: no gain
 
         gain = self._contests[cell].gain(duel)
-        return Contest(_clean_value(_ratio(rounds[0], challenger, baseline)), gain)
+        return Contest(_clean_speedup(rounds[0], challenger, baseline), gain)
 
     def race(self, paths: Sequence[Path], cell: Cell, feed: Arrays, seconds: float) -> list[stats.Round]:
         """Rounds in which each file moves on to the next worker, so that none keeps a worker's luck."""

@@ -88,7 +88,9 @@ def run_search(
     journal.reserve(min(confirming + checking + 2 * START_UP_SECONDS, MOST_RESERVED * seconds))
 
     most = options.calibration_samples or CALIBRATION.count(exported.macs)
-    calibration = calibration_rows(model, data, exported.folder, fp32.size_range, most)
+    calibration = calibration_rows(model, data, exported.folder, fp32.size_range, most).read_into(
+        workspace.scratch
+    )
     job, ready = build_job(model, data, calibration, workspace.scratch), _ready_files(exported, variant)
     count = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(data.signature.output_bytes))
     with ExitStack() as stack:

@@ -19,7 +19,7 @@ from harness.graph.executed import count_kernels
 from harness.graph.float_layers import keep_in_float
 from harness.graph.integer_limits import show_float_uses, stays_in_float, suit_integer_kernels
 from harness.graph.names import nodes_in_layers
-from harness.graph.reading import read_model
+from harness.graph.reading import read_model, read_outline
 from harness.graph.saving import ONE_FILE_BYTES, save
 from harness.runtimes.building import BuildJob, Built
 
@@ -78,7 +78,7 @@ def _for_static_recipes(prepared: Path, large: bool) -> tuple[Path, list[str]]:
 
 
 def _kept_float(graph: ir.Graph, job: BuildJob) -> list[str]:
-    names = (node.name for node in (*read_model(job.fp32).graph, *graph) if node.name)
+    names = (node.name for node in (*read_outline(job.fp32).graph, *graph) if node.name)
     return nodes_in_layers(dict.fromkeys(names), job.keep_float)
 
 
@@ -149,7 +149,7 @@ def build_qdq(job: BuildJob, path: Path) -> Built:
 
 def build_dynamic(job: BuildJob, path: Path) -> Built:
     prepared, skipped = preprocess(job.fp32, job.scratch)
-    kept, made = _kept_float(read_model(prepared).graph, job), prepared.with_name(path.name)
+    kept, made = _kept_float(read_outline(prepared).graph, job), prepared.with_name(path.name)
     quantization.quantize_dynamic(
         prepared,
         made,

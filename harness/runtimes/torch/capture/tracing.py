@@ -13,12 +13,11 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from harness.core import Arrays, Unavailable, VariantError, describe
 from harness.runtimes.torch.capture.fast_paths import without_fast_paths
 from harness.runtimes.torch.capture.python_calls import following_sizes
-from harness.runtimes.torch.loading.network import Flat, Network, to_tensors
+from harness.runtimes.torch.loading.network import Flat, Network, tensors_in, to_tensors
 from harness.runtimes.torch.loading.user_code import current_line, is_model_code
 
 # What returns no tensor, and yet tells Python nothing that depends on the inputs.
@@ -48,10 +47,6 @@ class Read:
 
 class SteeredByData(VariantError):
     """Python read the values of a tensor that comes from the inputs."""
-
-
-def _tensors(values: Any) -> list[torch.Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def _caller() -> Any:
@@ -86,9 +81,9 @@ class _Reads(TorchFunctionMode):
             return given.to(dtype).clone()  # and this too
         result = function(*args, **kwargs)
         if name in CONSTRUCTORS:
-            self._note(name, _tensors(args[name == "new_tensor" :]), result, args, kwargs)
-        elif name not in HARMLESS and not _tensors(result) and result is not None:
-            self._note(name, _tensors((args, kwargs)), result, args, kwargs)
+            self._note(name, tensors_in(args[name == "new_tensor" :]), result, args, kwargs)
+        elif name not in HARMLESS and not tensors_in(result) and result is not None:
+            self._note(name, tensors_in((args, kwargs)), result, args, kwargs)
         return result
 
     def _depends_on(self, tensors: list[torch.Tensor], through_selections: bool) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 Tensors = dict[str, torch.Tensor]
 
@@ -52,6 +53,10 @@ class Flat(torch.nn.Module):
 
 def to_tensors(feed: Mapping[str, Any]) -> Tensors:
     return {name: torch.from_numpy(np.require(a, requirements=["C", "W"])) for name, a in feed.items()}
+
+
+def tensors_in(values: Any) -> list[torch.Tensor]:
+    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def named_outputs(result: Any, inputs: Mapping[str, Any] | None = None) -> Tensors:
