@@ -65,7 +65,7 @@ class Editor:
         while f"tuned_{number}" in self.graph.initializers:
             number += 1
         tensor = ir.tensor(np.asarray(array, order="C"), name=f"tuned_{number}")
-        value = ir.val(f"tuned_{number}", tensor.dtype, np.shape(array), const_value=tensor)
+        value = ir.val(tensor.name, tensor.dtype, np.shape(array), const_value=tensor)
         self.graph.register_initializer(value)
         return value
 

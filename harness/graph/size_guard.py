@@ -102,6 +102,8 @@ def refuse_unless(edit: Editor, inside: ir.Value, description: str) -> None:
 def refuse_first(graph: ir.Graph) -> None:
     """onnxruntime starts with what the last nodes need. Or else a layer might fail first, less clearly."""
     following = {node for node in graph if conditions.REFUSAL in (node.name or "")}
+    if not following:
+        return
     for node in list(graph):
         if node in following or following.intersection(node.predecessors()):
             following.add(node)

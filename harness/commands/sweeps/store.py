@@ -53,12 +53,12 @@ class Store:
         for entry in [entry for entry in self.plan.entries if entry.name in self.fingerprints]:
             place = self.place(entry, machine)
             done = self._read(entry, self.reports / place)
-            is_current = done is not None and done.machine.versions == machine.versions
-            if not (
-                done and is_current and (still_true(entry, done) if still_true else self._has_its_files(done))
-            ):
-                left.append(entry)
-                self._outdated.add(place)
+            if done and done.machine.versions == machine.versions:
+                holds = still_true(entry, done) if still_true else self._has_its_files(done)
+                if holds:
+                    continue
+            left.append(entry)
+            self._outdated.add(place)
         return left
 
     def finished(self) -> list[Results]:

@@ -20,7 +20,7 @@ from harness.graph.passes import (
     scaling_into_weights,
     transformer_fusions,
     widen_depthwise,
-)  # fmt: skip  # isort: skip
+)
 from harness.graph.passes.base import Move
 
 ON_FLOAT_GRAPHS = [

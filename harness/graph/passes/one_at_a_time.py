@@ -9,8 +9,8 @@ from harness.graph.operands import operand, optional, set_operand
 from harness.graph.passes.base import at_one_node
 
 LARGE_MAP_BYTES = 2**17
-# With constants for their other inputs, and the batch as their first axis, these keep samples apart.
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+# With constants for their other inputs, and the batch as their first axis, these keep samples apart.
 PER_SAMPLE = ("QLinearConv", "MaxPool", "QuantizeLinear", "Reshape", "Transpose", "Pad", *ARITHMETIC)
 
 

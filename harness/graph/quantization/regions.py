@@ -11,8 +11,8 @@ from harness.graph.operands import if_fixed
 
 # These only move or pick values, so they keep the scale of their input.
 MOVERS = ("MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze")
-# onnxruntime has integer kernels for these, which it picks when they lie between quantize nodes.
 POOLS = ("AveragePool", "GlobalAveragePool")
+# onnxruntime has integer kernels for these, which it picks when they lie between quantize nodes.
 RESCALERS = ("Add", "Mul", "Concat", "Sigmoid", "HardSigmoid", "LeakyRelu", *POOLS)
 
 

@@ -19,9 +19,9 @@ from harness.records import Layer
 ACTIVATIONS = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh"}
 WINDOWED = ("Conv", "QLinearConv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 PLUMBING = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Squeeze", "Unsqueeze", "Expand")
-# Which operands hold parameters, where the others hold statistics, scales or shapes.
 INTEGER_LAYERS = ("QLinearConv", "QGemm", "QLinearMatMul", "MatMulInteger", "ConvInteger")
 MOVERS = ("DequantizeLinear", "QuantizeLinear", "Reshape", "Slice", "Gather", "Expand")
+# Which operands hold parameters, where the others hold statistics, scales or shapes.
 PARAMETERS: dict[str, tuple[str, ...]] = dict.fromkeys(("Resize", "Clip", "Pad"), ())
 PARAMETERS["BatchNormalization"] = ("scale", "bias")
 PARAMETERS |= dict.fromkeys(INTEGER_LAYERS, ("weight", "bias")) | dict.fromkeys(MOVERS, ("input",))
