@@ -38,12 +38,12 @@ from rivals import (
 from sklearn.linear_model import LogisticRegression
 
 from harness.core import machine
-from harness.evaluate.parity.tally import decibels
 from harness.records.tuning import Tuning
 from harness.records.variants import Cell
 from harness.reporting import numbers
 from harness.runtimes import Target
 from harness.runtimes.onnxruntime.load import load as load_onnx
+from harness.tasks.channels import decibels
 
 MODELS = {
     "resnet": "microsoft/resnet-50",

@@ -10,6 +10,7 @@ def _digits(network: str) -> Builtin:
         classes=tuple("0123456789"),
         normalize="raw",
         value_range=(0, 16),
+        ink=True,
         recipe=TrainingRecipe(
             epochs=60,
             batch=64,

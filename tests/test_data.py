@@ -17,6 +17,7 @@ from harness.core import limits
 from harness.inputs.data.labels import check_range
 from harness.inputs.data.splits import make_splits
 from harness.inputs.sources.facts import Facts, InputSpec
+from harness.inputs.sources.processors import read_processors
 
 VALUES = np.array([[1.5, -2, 30], [4, 5.25, 6], [7, 8, 0.5]], np.float32)
 ROWS = [[*(f"{value:g}" for value in row), str(label)] for label, row in enumerate(VALUES)]
@@ -251,9 +252,12 @@ def test_sentences_keep_their_quotation_marks_and_hashes(name, content):
     transformers.BertTokenizer(vocab=words).save_pretrained("tokenizer")
     Path(name).write_text(content)
     samples = read(
-        name, facts=Facts([InputSpec("input_ids", "int64")], takes_text=True, processor="tokenizer")
+        name,
+        facts=Facts(
+            [InputSpec("input_ids", "int64")], takes_text=True, processors=read_processors("tokenizer", None)
+        ),
     )
-    assert samples.texts == ['"Never again" she said', "# 1 for me", '"Open, then']
+    assert list(samples.texts) == ['"Never again" she said', "# 1 for me", '"Open, then']
     assert samples.labels.tolist() == [0, 1, 1]
 
 

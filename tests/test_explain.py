@@ -9,6 +9,7 @@ from support import Net, mlp, normal, small_cnn
 
 import harness
 from harness.optimize.explaining.speed import explain_speed
+from harness.records import Signature
 
 
 def explained(net, batch=1, quantized=True):
@@ -19,7 +20,8 @@ def explained(net, batch=1, quantized=True):
         quantization.quantize_static(
             fp32, path := Path("int8.onnx"), reader(), activation_type=quantization.QuantType.QUInt8
         )
-    return explain_speed("net", "int8", path, fp32, feed, 1, True)
+    signature = Signature(inputs=[], outputs=[], output_kinds={}, timed_shapes={}, fixed_batch=batch)
+    return explain_speed("net", "int8", path, fp32, feed, 1, signature)
 
 
 def wide():

@@ -35,12 +35,13 @@ STORED = Path(__file__).parent / "formats" / "1"
 def test_the_report_opens_with_the_verdict_and_ends_with_lines_that_run(digits_run, monkeypatch):
     folder, results = digits_run
     text, first = results.report.read_text(), results.recommendations[0]
-    _, sentence, table, plot, *_ = text.split("\n\n")
+    _, sentence, table, task, plot, *_ = text.split("\n\n")
     opening = (
         "The machine was too busy" if results.too_busy else f"At batch 1 on 1 thread, ship {first.file}:"
     )
     assert sentence.startswith(f"**{opening}")
     assert all(heading in table for heading in ("over torch-eager", "over ONNX FP32", "effect on accuracy"))
+    assert task.startswith("The task is classify, from the model's configuration. The reference's accuracy")
     assert plot.endswith("(speedup.png)")
     timed = results.timing(results.explanation.variant, results.explanation.batch, 1)
     assert results.explanation.variant_us == timed.median_us

@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from support import Net, normal, run_onnx, small_cnn
 
-from harness.evaluate.parity.tally import decibels
 from harness.graph.executed import count_kernels
 from harness.graph.float_layers import keep_in_float
 from harness.graph.passes import (
@@ -31,6 +30,7 @@ from harness.graph.quantization.quantizer import Quantizer, Recipe
 from harness.graph.quantization.standard import as_standard
 from harness.graph.saving import save
 from harness.graph.tidy import tidy
+from harness.tasks.channels import decibels
 
 pytestmark = pytest.mark.parity
 many = settings(max_examples=60, suppress_health_check=list(HealthCheck))

@@ -13,6 +13,7 @@ from harness.core.options import Options
 from harness.evaluate.parity import rules
 from harness.evaluate.parity.tally import Tally
 from harness.records.model import Signature, Tensor
+from harness.tasks.base import Batch
 from harness.tasks.padding import real_tokens
 
 pytestmark = pytest.mark.parity
@@ -24,9 +25,8 @@ def tally(reference, output, kind, labels=None, mask=None, batch=None):
     for start in range(0, len(reference), batch or len(reference)):
         rows = slice(start, start + (batch or len(reference)))
         feed = {"x": reference[rows]} | ({} if mask is None else {"attention_mask": mask[rows]})
-        result.add(
-            feed, {"y": reference[rows]}, {"y": output[rows]}, None if labels is None else labels[rows]
-        )
+        own_labels = None if labels is None else labels[rows]
+        result.add(Batch(feed, own_labels), {"y": reference[rows]}, {"y": output[rows]})
     return result
 
 

@@ -30,6 +30,8 @@ class SweepKeywords(_Folders, total=False):
 
 class _Running(_Folders, total=False):
     data: Any
+    columns: str | Mapping[str, Names] | None
+    encoding: str | None
     seed: int | None
     timeout: float | None
 
@@ -42,12 +44,19 @@ class TrainKeywords(_Running, total=False):
 class _Reading(_Running, total=False):
     weights: Location | None
     weights_key: str | None
+    model_args: str | Mapping[str, Any] | None
+    task: str | None
+    output_kind: str | Mapping[str, str] | None
     input_shape: Counts | Mapping[str, Counts]
     normalize: str | None
     mean: Numbers
     std: Numbers
     resize: int | None
+    letterbox: bool | None
     processor: str | None
+    prompt: str | None
+    sample_rate: int | None
+    ignore_label: int | None
     classes: Names
     transform: Callable[[Any], Any] | None
 
@@ -57,8 +66,7 @@ class PredictKeywords(_Reading, total=False):
 
 
 class InspectKeywords(_Reading, TrainKeywords, total=False):
-    sequence_length: int | None
-    output_kind: str | Mapping[str, str] | None
+    sequence_length: Counts
 
 
 class _Exporting(InspectKeywords, total=False):

@@ -33,7 +33,8 @@ def open_model(
         named = resolve(given, options, scratch)
         folders = OutputFolder(options.exports / named.name), OutputFolder(options.reports / named.name)
         threads = machine.usable_cores() if read_only else 1
-        workspace = Workspace(scratch, *folders, Workers(options.timeout, scratch), threads)
+        written = None if read_only else folders[0] if exports else folders[1]
+        workspace = Workspace(scratch, *folders, Workers(options.timeout, scratch), threads, written)
         if not read_only:
             workspace.reports.check_writable()
             if named.builtin:

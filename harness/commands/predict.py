@@ -8,19 +8,26 @@ from harness.commands.export import export_first
 from harness.commands.keywords import PredictKeywords, parse_options
 from harness.commands.opening import open_model
 from harness.core import InputError, machine
-from harness.evaluate.prediction import predictions
+from harness.evaluate.prediction import Predictor
 from harness.evaluate.processes import Loadable
 from harness.inputs.data.read import is_path, readings_to_predict
+from harness.inputs.model_data import following
 from harness.inputs.ownership import owning_exports
 from harness.inputs.probe import Probe
+from harness.inputs.settings import to_settings
+from harness.inputs.signature import SignatureFinder
 from harness.inputs.stages import Model, Workspace
+from harness.inputs.task_choice import TaskFinder
 from harness.inputs.training.checkpoints import needs_checkpoint, with_stored_checkpoint
-from harness.records import Predictions
+from harness.records import Manifest, Predictions, TaskSpec
 from harness.runtimes import held
+from harness.tasks.registry import task_of
+
+DECIDE_THE_TASK = ("task", "output_kind", "classes", "processor")
 
 
 def predict(model: Any, *inputs: Any, **options: Unpack[PredictKeywords]) -> Predictions:
-    """The class and softmax probabilities for images, rows or text, on any variant."""
+    """The task's answer for images, rows, text or sound, on any variant."""
     parsed = parse_options("predict", options)
     if len(inputs) == 1 and isinstance(inputs[0], list) and all(map(is_path, inputs[0])):
         inputs = tuple(inputs[0])
@@ -38,7 +45,8 @@ def predict(model: Any, *inputs: Any, **options: Unpack[PredictKeywords]) -> Pre
             raise InputError(message)
         if untrained or parsed.data is not None or name != loaded.baseline.name:
             loaded, loadable = _export(workspace, loaded, name)
-        return _predict(workspace, loaded, loadable, name, inputs)
+        own_options = loaded.options.changed(encoding=parsed.encoding)  # that of --data need not be theirs
+        return _predict(workspace, replace(loaded, options=own_options), loadable, name, inputs)
 
 
 def _export(workspace: Workspace, model: Model, name: str) -> tuple[Model, Loadable]:
@@ -56,12 +64,33 @@ def _predict(
 ) -> Predictions:
     """On the reference, where there is nothing else to load."""
     probe, manifest = Probe(workspace, model), workspace.manifest()
-    inputs = probe.inputs
+    inputs, task = replace(probe.inputs, predicting=True), None
     if manifest and manifest.data and manifest.settings.get("model") == model.identity:
-        inputs = replace(inputs, known_classes=manifest.data.classes)
+        inputs = following(inputs, manifest.data.classes, manifest.data.columns, manifest.data.preprocessing)
+        task = _stored_task(manifest, model)
+    inputs = replace(inputs, known_task=task.name if task else None)
     sources = [probe.choose(readings_to_predict(each, inputs)) for each in given]
-    signature = probe.signature(sources[0], inputs)
+    finder = SignatureFinder(probe, max(sources, key=len))
+    signature = finder.find(for_export=False)
+    task = task or TaskFinder(finder, signature, inputs).find(("classify", "the default")).task
+    assert task is not None
     if loadable:
         probe.worker.call(held.load, loadable.variant.loader, loadable.target, machine.usable_cores())
-    rows = [row for each in sources for row in predictions(probe.worker, each, signature, inputs.classes)]
-    return Predictions(model=model.label, variant=name, classes=inputs.classes, predictions=rows)
+    predictor = Predictor(probe.worker, signature, task_of(task))
+    rows = [row for samples in sources for row in predictor.predictions(samples)]
+    classes = None if task.name == "transcribe" else task.classes
+    return Predictions(model=model.label, variant=name, task=task.name, classes=classes, predictions=rows)
+
+
+def _stored_task(manifest: Manifest, model: Model) -> TaskSpec | None:
+    """That which the export found with the data's help, unless the model or an option has changed since."""
+    now = to_settings(model, model.options)
+    is_same = all(manifest.settings.get(name) == now.get(name) for name in DECIDE_THE_TASK)
+    if (
+        is_same
+        and manifest.signature
+        and manifest.hashes
+        and manifest.hashes.source == model.facts.fingerprint
+    ):
+        return manifest.signature.task
+    return None

@@ -14,20 +14,27 @@ from harness.inputs.data.read import is_path
 from harness.inputs.stages import Model, ModelData
 from harness.records import Machine, Results, TimedModule, VariantResult, failures
 from harness.runtimes.base import FP32_FILE
+from harness.runtimes.torch.loading.nesting import nested
 
 
 def gather_results(
     comparison: Comparison, loadables: list[Loadable], model: Model, data: ModelData, named: list[str] | None
 ) -> Results:
     """A variant that is `named` fails the run if it fails."""
-    variants, measurement = comparison.variants, comparison.measurement
+    variants = comparison.variants
     notes = data.splits.summary.notes + comparison.notes
     baseline = next((variant for variant in variants if variant.runs and not variant.is_tuned), variants[0])
     if baseline is not variants[0]:
         notes.append(f"{variants[0].name} failed, so speedups are against {baseline.name}.")
-    timings = verdict.timings(measurement, variants, baseline.key)
     onnx_keys = {each.key for each in loadables if each.variant.runtime.is_onnxruntime}
-    recommendations = verdict.recommendations(measurement, variants, baseline.key, onnx_keys)
+    timings, recommendations = [], []
+    for length, measurement in comparison.measurements.items():
+        at_length = {"sequence_length": length}
+        timings += [
+            row.model_copy(update=at_length) for row in verdict.timings(measurement, variants, baseline.key)
+        ]
+        choices = verdict.recommendations(measurement, variants, baseline.key, onnx_keys)
+        recommendations += [choice.model_copy(update=at_length) for choice in choices]
     have_files = {each.file.name for each in loadables if each.target.path}
     for choice in recommendations:
         if choice.file is None and choice.variant in have_files:  # other runtimes load the FP32 file
@@ -42,26 +49,42 @@ def gather_results(
         recommendations=recommendations,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         source_hash=model.facts.fingerprint,
-        module=_timed_module(model),
+        module=_timed_module(model, data),
+        batch_shapes=comparison.batch_shapes,
         signature=data.signature,
         data=data.splits.summary,
         serving=comparison.serving,
-        noise=verdict.noise(measurement) if timings else None,
+        noise=verdict.noise(list(comparison.measurements.values())) if timings else None,
         notes=notes,
         failures=failures(variants, named) + ([] if limit is None else verdict.slowdowns(timings, limit)),
     )
 
 
-def _timed_module(model: Model) -> TimedModule | None:
+class _Code(str):
+    __repr__ = str.__str__
+
+
+def _arguments(model: Model, data: ModelData) -> str | None:
+    names, own = [tensor.name for tensor in data.signature.inputs], model.facts.inputs
+    if not own or set(names) <= {spec.name for spec in own}:
+        return None
+    tensors = {name: _Code(f"tensors[{name!r}]") for name in names}
+    required, optional = ([spec.name for spec in own if spec.required == wanted] for wanted in (True, False))
+    return f"**{nested(tensors, required, optional)!r}"
+
+
+def _timed_module(model: Model, data: ModelData) -> TimedModule | None:
     if (source := model.module) is None:
         return None
-    options: dict[str, Any] = {"seed": source.seed}
+    options: dict[str, Any] = {"seed": source.seed, "model_args": source.arguments, "prompt": source.prompt}
+    options["task"] = "embed" if source.pooled else None
     if source.weights:
         options |= {"weights": os.path.relpath(source.weights), "weights_key": source.weights_key}
     return TimedModule(
         model=None if model.live else model.label,
         options={name: value for name, value in options.items() if value},
         takes_keywords=bool(model.facts.inputs) and source.form != "program",
+        arguments=_arguments(model, data),
     )
 
 

@@ -33,6 +33,8 @@ def tune_first(
     if options.data is None and (options.test_data is not None or not model.has_data):
         raise InputError("tuning needs --data: it calibrates on training rows and chooses on validation rows")
     exported = export_first(workspace, model, None, only_onnx=True)
+    if not exported.data.signature.repeatable:
+        raise InputError("the model draws random numbers, so no faster file could be checked against it")
     untuned = [each for each in exported.loadables() if not each.file.is_tuned]
     cells, _ = choose_cells(untuned, exported.data, options, USUAL_SECONDS)
     if untuned_only:

@@ -17,7 +17,7 @@ INSTRUCTION_SETS = (
 )  # fmt: skip
 LIBRARIES = (
     "harness", "torch", "onnx", "onnxscript", "onnxruntime", "numpy", "pillow",
-    "transformers", "openvino", "nncf", "torchao",
+    "tokenizers", "transformers", "timm", "openvino", "nncf", "torchao",
 )  # fmt: skip
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")

@@ -1,5 +1,7 @@
 """Every option's meaning, default and limits, for the command line, the Python functions and sweep plans."""
 
+import codecs
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +13,10 @@ from pydantic import model_validator as validates_model
 from harness.core import limits
 
 OutputKind = Literal["logits", "embeddings", "values"]
+TaskName = Literal[
+    "classify", "multi-label", "regress", "embed", "rank", "tag", "answer", "segment", "detect", "transcribe"
+]  # fmt: skip
+Role = Literal["text", "text_pair", "image", "audio", "features", "label", "group"]
 ANY_NAME = "*"  # stands for the one input, or for every output, where the user names none
 
 
@@ -37,6 +43,39 @@ def _shape(value: Any) -> Any:
     return value if isinstance(value, dict | SampleShape) else {"sizes": _listed(value)}
 
 
+def _roles(value: Any) -> Any:
+    """`label=a+b` names two columns, and `label=` none."""
+    if isinstance(value, str):
+        if not all("=" in part for part in _listed(value)):
+            raise ValueError("write each as PART=COLUMN, as in text=review,label=stars")
+        parts = [part.split("=", 1) for part in _listed(value)]
+        if len(dict(parts)) < len(parts):
+            raise ValueError("names a part twice; join several columns with +, as in label=a+b")
+        value = dict(parts)
+    if not isinstance(value, dict):
+        return value
+    split = {role: names.split("+") if isinstance(names, str) else names for role, names in value.items()}
+    return {_lower(role): [str(name).strip() for name in names if name] for role, names in split.items()}
+
+
+def _json_object(value: Any) -> str:
+    try:
+        arguments = json.loads(value if isinstance(value, str) else json.dumps(value))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"is not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise ValueError("""must be a JSON object, as in '{"num_classes": 4}'""")
+    return json.dumps(arguments)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("is not a text encoding; try cp1252, latin-1, utf-16 or shift-jis") from None
+    return codecs.lookup(name).name
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -52,7 +91,7 @@ def _plain_name(name: str) -> str:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    if len({name.casefold() for name in names}) < len(names):
+    if len(set(names)) < len(names):
         raise ValueError("names a class twice")
     return names
 
@@ -67,6 +106,8 @@ Lower = BeforeValidator(_lower)
 NotEmpty = Field(min_length=1)
 Count = Annotated[int, Field(ge=1, le=limits.BATCH)]
 Counts = Annotated[list[Count], NotEmpty, Listed, AfterValidator(lambda counts: sorted(set(counts)))]
+Length = Annotated[int, Field(ge=1, le=limits.SEQUENCE_LENGTH)]
+Lengths = Annotated[list[Length], NotEmpty, Listed, AfterValidator(lambda lengths: sorted(set(lengths)))]
 Shapes = Annotated[dict[str, Annotated[SampleShape, BeforeValidator(_shape)]], BeforeValidator(_named(";"))]
 Kinds = Annotated[dict[str, Annotated[OutputKind, Lower]], BeforeValidator(_named(","))]
 Names = Annotated[list[str], NotEmpty, Listed]
@@ -83,6 +124,19 @@ class Options(BaseModel):
     test_data: Any = _option("Samples for the reported accuracy and parity.", "PATH")
     weights: Path | None = _option("A state dict or checkpoint, or the index of its shards.", "FILE")
     weights_key: str | None = _option("The entry of the checkpoint to load, where it has several.", "KEY")
+    model_args: Annotated[str, BeforeValidator(_json_object)] | None = _option(
+        "Keyword arguments for the class or function that MODEL names.", "JSON"
+    )
+    task: Annotated[TaskName, Lower] | None = _option(
+        "classify, multi-label, regress, embed, rank, tag, answer, segment, detect or transcribe.", "NAME"
+    )
+    columns: Annotated[dict[Role, list[str]], BeforeValidator(_roles)] | None = _option(
+        "Which column of a table is the text, text_pair, image, audio, features, label or group.",
+        "PART=COLUMN,...",
+    )
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = _option(
+        "The encoding of a text file that is not UTF-8.", "NAME"
+    )
     input_shape: Shapes | None = _option(
         "One sample's shape: 3,224,224, or 'ids=16:int64;mask=16:bool' for several inputs.", "SHAPE"
     )
@@ -98,20 +152,22 @@ class Options(BaseModel):
     resize: int | None = _option(
         "Scale an image's shorter side to this, then crop its centre.", "PIXELS", ge=1, le=16_384
     )
-    processor: str | None = _option("The tokenizer or image processor of this hub model.", "hf:NAME")
+    letterbox: bool = _option("Fit an image inside the input, on grey, and do not stretch it.", default=False)
+    processor: str | None = _option("The tokenizer, image or audio processor of this hub model.", "hf:NAME")
+    prompt: str | None = _option("One of an embedding model's prompts, or the text to put first.", "NAME")
+    sample_rate: int | None = _option("The rate at which a model takes audio.", "HZ", ge=1000, le=384_000)
+    ignore_label: int | None = _option("The value in a mask whose pixels are not judged.", "N")
     classes: Annotated[Names, AfterValidator(_distinct)] | None = _option(
         "Class names in logit order.", "A,B,C"
     )
-    sequence_length: int | None = _option(
-        "The length at which a text model is timed.", "N", ge=1, le=limits.SEQUENCE_LENGTH
-    )
+    sequence_length: Lengths | None = _option("Lengths to time at, in place of real batches.", "16,128")
     free_size: bool = _option("Leave image height and width free in the ONNX files.", default=False)
     transform: Callable[[Any], Any] | None = None
 
     output_kind: Kinds | None = _option("logits, embeddings or values; NAME=KIND,... per output.", "KIND")
     atol: float = _option("FP32 tolerance, as a share of the output's own scale.", "X", 1e-4, ge=0)
     min_sqnr: float = _option("The least signal-to-noise ratio at lower precision.", "DB", 15.0)
-    max_drop: float = _option("The accuracy that lower precision may lose.", "PERCENT", 1.0, ge=0, le=100)
+    max_drop: float = _option("How much of the task's figure a file may lose.", "PERCENT", 1.0, ge=0, le=100)
     max_class_drop: float = _option("The recall that any one class may lose.", "POINTS", 10.0, ge=0, le=100)
     metric: Callable[[Any, Any], float] | None = None
 
@@ -155,6 +211,8 @@ class Options(BaseModel):
             raise ValueError("--mean and --std go together")
         if sum(way is not None for way in (self.normalize, self.mean, self.transform, self.processor)) > 1:
             raise ValueError("give only one of --normalize, --mean with --std, --processor and a transform")
+        if self.letterbox and (self.resize or self.processor or self.transform):
+            raise ValueError("--letterbox does not go with --resize, --processor or a transform")
         return self
 
     def given(self) -> dict[str, Any]:
@@ -176,6 +234,8 @@ def as_text(value: Any) -> str:
     """An option's value as it is typed on the command line."""
     if isinstance(value, SampleShape):
         return as_text(value.sizes) + (f":{value.dtype}" if value.dtype else "")
+    if isinstance(value, dict) and all(isinstance(item, list) for item in value.values()):
+        return ",".join(f"{role}={'+'.join(names)}" for role, names in value.items())
     if isinstance(value, dict):
         separator = ";" if any(isinstance(item, SampleShape) for item in value.values()) else ","
         parts = (

@@ -21,6 +21,10 @@ from harness.core.storage import writing_to
 STAGING, PLAN = ".harness-staging", ".plan.json"
 
 
+def _publishing_order(file: Path) -> tuple[bool, bool]:
+    return file.suffix == ".json", file.name == "manifest.json"
+
+
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -107,7 +111,7 @@ class OutputFolder:
             for name in plan["remove"]:
                 self._inside(name).unlink(missing_ok=True)
             # The record that lists the other files comes last.
-            for file in sorted(self._staging.iterdir(), key=lambda file: file.suffix == ".json"):
+            for file in sorted(self._staging.iterdir(), key=_publishing_order):
                 if file.name != PLAN:
                     file.replace(self.path / file.name)
             (self._staging / PLAN).unlink()

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from harness.core import limits
 from harness.core.errors import InputError
@@ -69,7 +69,22 @@ def writing_to(place: Path) -> Iterator[Path]:
         raise
 
 
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig" if encoding in (None, "utf-8") else encoding) as file:
+            yield file
+    except UnicodeError:
+        raise not_text(path, encoding) from None
+
+
+def not_text(path: Path, encoding: str | None) -> InputError:
+    advice = "save the file as UTF-8, or name its --encoding"
+    return InputError(f"{path} is not {encoding or 'UTF-8'} text; {advice}")
+
+
 def read_text(path: Path) -> str:
+    """For the harness's own kinds of file, which are always UTF-8."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

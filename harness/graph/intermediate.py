@@ -9,7 +9,7 @@ import onnxruntime
 
 from harness.core import Arrays
 from harness.graph.reading import read_model
-from harness.graph.session import open_session, session_options
+from harness.graph.session import as_given, open_session, session_options
 
 
 def intermediate_outputs(path: Path, names: Iterable[str], threads: int = 1) -> Callable[[Arrays], Arrays]:
@@ -20,8 +20,7 @@ def intermediate_outputs(path: Path, names: Iterable[str], threads: int = 1) -> 
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     session = open_session(ir.to_proto(model).SerializeToString(), options)
-    inputs = [value.name for value in session.get_inputs()]
-    return lambda feed: dict(zip(wanted, session.run(wanted, {n: feed[n] for n in inputs}), strict=False))
+    return lambda feed: dict(zip(wanted, session.run(wanted, as_given(session, feed)), strict=False))
 
 
 def every_output(path: Path, graph: ir.Graph, feed: Arrays) -> Arrays:

@@ -17,6 +17,7 @@ from harness.core import InputError, Precision, describe, limits
 from harness.core.imports import without_warnings
 from harness.core.storage import check_input_file
 
+HAS_MAPS = "has_maps"  # such a model cannot be written again
 MOST_KEPT_VALUES, LARGE_FILE_BYTES = 2**14, 2**24
 FOUR_BIT_OPERATOR = re.compile(r"NBits|Bnb4|FpQ4")
 QUANTIZED_OPERATOR = re.compile(r"QLinear|[Qq]uantize|Integer|^QGemm|^QAttention")
@@ -30,6 +31,19 @@ def _make_dense(graph: onnx.GraphProto) -> None:
         flat_places = places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)
         dense.flat[flat_places] = values
         graph.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
+
+
+def _holds_maps(kind: onnx.TypeProto) -> bool:
+    inner = kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind
+    return inner.HasField("map_type")
+
+
+def _forget_maps(graph: onnx.GraphProto) -> bool:
+    """onnx-ir has no type for them. Returns whether there were any."""
+    values = [value for value in (*graph.input, *graph.output, *graph.value_info) if _holds_maps(value.type)]
+    for value in values:
+        value.ClearField("type")
+    return bool(values)
 
 
 def _without_large_weights(stored: onnx.ModelProto) -> onnx.ModelProto:
@@ -49,6 +63,7 @@ def read_model(path: Path, weights: bool = True) -> ir.Model:
         if not stored.graph.output or not stored.opset_import:
             raise InputError(f"{path} is cut off or not an ONNX file: it has no outputs or no opset")
         _make_dense(stored.graph)
+        has_maps = _forget_maps(stored.graph)
         with without_warnings():
             model = ir.from_proto(stored if weights else _without_large_weights(stored))
     except DecodeError:
@@ -56,6 +71,7 @@ def read_model(path: Path, weights: bool = True) -> ir.Model:
     except ir.serde.SerdeError as error:
         raise InputError(f"{path} cannot be read: {describe(error, 200)}") from None
     ir.external_data.set_base_dir(model.graph, path.parent)
+    model.meta[HAS_MAPS] = has_maps
     return model
 
 

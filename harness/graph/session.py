@@ -5,6 +5,8 @@ from typing import Any
 
 import onnxruntime
 
+from harness.core import Arrays
+
 FATAL_ONLY = 4  # every error is raised too, and a file rightly raises one outside its range
 
 
@@ -24,3 +26,13 @@ def open_session(
 def is_refusal(error: Exception) -> bool:
     """Whether onnxruntime raised it. Its errors have no base class of their own."""
     return type(error).__module__.startswith("onnxruntime.")
+
+
+def as_given(session: onnxruntime.InferenceSession, feed: Arrays) -> dict[str, Any]:
+    """A sequence travels as an array with one more axis, and a map as an array that holds it."""
+    given: dict[str, Any] = {}
+    for value in session.get_inputs():
+        array = feed[value.name]
+        is_sequence, is_map = value.type.startswith("seq("), value.type.startswith("map(")
+        given[value.name] = list(array) if is_sequence else array.item() if is_map else array
+    return given

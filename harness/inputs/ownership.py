@@ -13,10 +13,13 @@ from harness.inputs.sources.facts import NamedModel
 from harness.inputs.stages import Workspace
 from harness.records import Manifest
 from harness.runtimes.registry import own_variants
+from harness.tasks.preprocessing.stored import FILE_NAME
 
 
 def _is_reserved(name: str) -> bool:
     """Whether the harness writes a file of this name: a variant's own, its side file, or the rejected one."""
+    if name == FILE_NAME:
+        return True
     match = re.fullmatch(r"model\.(.+?)(\.data)?|(.+)\.rejected", re.sub(r"\.bin$", ".xml", name))
     stem = match and (match[1] or match[3])
     file = re.sub(r"-b\d+-t\d+", "-b{batch}-t{threads}", f"model.{stem}")
@@ -49,6 +52,7 @@ def owning_exports(workspace: Workspace, model: NamedModel, options: Options) ->
 
 def _refuse_to_replace(folder: OutputFolder, manifest: Manifest | None, inputs: Iterable[Path]) -> None:
     listed = {name for v in (manifest.variants if manifest else ()) for name in (v.file, *v.side_files)}
+    listed.add(manifest.preprocessing_file if manifest else None)
     for path in inputs:
         place = path.expanduser().resolve()
         if place.parent == folder.path and (place.name in listed or _is_reserved(place.name)):

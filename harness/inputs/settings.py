@@ -15,7 +15,8 @@ SCALING = ("normalize", "mean", "std", "processor", "transform")
 RECALLED = (
     *PATHS, "normalize", "mean", "std", "processor", "resize", "input_shape", "classes", "sequence_length",
     "free_size", "output_kind", "epochs", "seed", "opset", "calibration_samples", "keep_float",
-    "atol", "min_sqnr", "max_drop", "max_class_drop", "weights_key",
+    "atol", "min_sqnr", "max_drop", "max_class_drop", "weights_key", "model_args", "task", "columns",
+    "encoding", "letterbox", "prompt", "sample_rate", "ignore_label",
 )  # fmt: skip
 NOT_RECALLABLE = "python"  # the options that were given as Python objects
 
@@ -40,6 +41,10 @@ def recall(
         return options
     given = options.given()
     superseded = forget + (SCALING if given.keys() & SCALING else ())
+    if given.keys() & {"resize", "letterbox", "processor", "transform"}:
+        superseded += ("letterbox",)
+    if "letterbox" in given:
+        superseded += ("resize",)
     if "weights" in (*given, *forget):
         superseded += ("weights_key",)
     if lost := [name for name in settings.get(NOT_RECALLABLE, ()) if name not in (*given, *superseded)]:

@@ -5,7 +5,7 @@ from harness.records.explanation import Explanation, Fault, Finding, LayerCost
 from harness.records.joint import Best, Joint, price_of
 from harness.records.manifest import Hashes, Manifest, SetAside, version_order
 from harness.records.model import DataSummary, Inspection, Layer, Signature, Tensor
-from harness.records.predictions import Prediction, Predictions
+from harness.records.predictions import Box, Entity, Prediction, Predictions
 from harness.records.results import (
     WORTH_A_LOSS,
     Machine,
@@ -17,6 +17,7 @@ from harness.records.results import (
     Timing,
 )  # fmt: skip  # isort: skip
 from harness.records.size_range import SizeRange
+from harness.records.task import Activation, SampleChange, TaskMetric, TaskSpec
 from harness.records.training import Epoch, Training
 from harness.records.tuning import Step, Trial, TunedFile, Tuning
 from harness.records.variants import (

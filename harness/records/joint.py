@@ -29,6 +29,7 @@ class Best(BaseModel):
     cost_per_million: float | None
     precision: Literal["fp32", "lower"] = "fp32"
     parity: Parity | None = None
+    sequence_length: int | None = None
 
 
 class Joint(Stored):
@@ -46,7 +47,9 @@ class Joint(Stored):
         for run in runs:
             price = price_of(run.machine.cpu, prices or {}) or run.machine.price_per_hour
             for choice in run.recommendations:
-                timing = run.timing(choice.variant, choice.batch, choice.threads)
+                timing = run.at_length(choice.sequence_length).timing(
+                    choice.variant, choice.batch, choice.threads
+                )
                 variant = run.variant(choice.variant).at(choice.batch, choice.threads)
                 hours_per_million = timing.median_us / choice.batch / 3600
                 best.append(

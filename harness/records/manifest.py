@@ -36,6 +36,7 @@ class Manifest(Stored):
     model: str
     settings: dict[str, Any] = {}  # options that a later command without --data goes on with
     checkpoint: str | None = None
+    preprocessing_file: str | None = None
     hashes: Hashes | None = None
     sample_outputs: list[float] = []  # on fixed inputs, to notice a change that no hash shows
     opset: int | None = None

@@ -58,6 +58,7 @@ class Timing(BaseModel, allow_inf_nan=False):
     versus_fp32: tuple[float, float, float] | None = None
     process_us: list[float] = []  # the median in each round
     process_speedups: list[float] = []  # the values behind the interval
+    sequence_length: int | None = None  # where several were asked for
 
 
 class Recommendation(BaseModel):
@@ -70,6 +71,7 @@ class Recommendation(BaseModel):
     small_lossy_gain: str | None = None  # a variant that seems faster, but not by enough to lose accuracy for
     best_onnx_variant: str | None = None  # where another runtime wins
     best_onnx_file: str | None = None
+    sequence_length: int | None = None
 
 
 class Serving(BaseModel):
@@ -78,6 +80,7 @@ class Serving(BaseModel):
     cores: int
     copies_per_second: float  # samples a second, from that many one-thread copies
     threads_per_second: float  # and from one copy with that many threads
+    sequence_length: int | None = None
 
 
 class Noise(BaseModel):
@@ -95,6 +98,7 @@ class TimedModule(BaseModel):
     model: str | None  # None for one that was given in Python
     options: dict[str, str | int] = {}
     takes_keywords: bool
+    arguments: str | None = None  # as code, where it takes its tensors in dicts or lists
 
 
 class Results(Stored):
@@ -114,6 +118,7 @@ class Results(Stored):
     source_hash: str | None = None  # of the model's code and weights
     module: TimedModule | None = None
     signature: Signature | None = None
+    batch_shapes: dict[int, dict[str, list[int]]] = {}  # of the real batch that was timed at each batch size
     data: DataSummary | None = None
     inspection: Inspection | None = None
     explanation: Explanation | None = None
@@ -143,11 +148,27 @@ class Results(Stored):
         return [t for t in self.timings if t.disturbed and self.variant(t.variant).status != "rejected"]
 
     def was_too_busy_for(self, choice: Recommendation) -> bool:
-        return any((t.batch, t.threads) == (choice.batch, choice.threads) for t in self.too_busy)
+        spoiled = self.at_length(choice.sequence_length).too_busy
+        return any((t.batch, t.threads) == (choice.batch, choice.threads) for t in spoiled)
 
     def each_file(self) -> list[VariantResult]:
         """The variants, with the files of a tuned one in its place."""
         return [part for variant in self.variants for part in variant.tuned_files or [variant]]
 
+    @property
+    def lengths(self) -> list[int | None]:
+        return list(dict.fromkeys(timing.sequence_length for timing in self.timings)) or [None]
+
+    def at_length(self, length: int | None) -> Self:
+        """With what was timed at this sequence length alone."""
+        changes = {
+            "timings": [row for row in self.timings if row.sequence_length == length],
+            "recommendations": [row for row in self.recommendations if row.sequence_length == length],
+            "serving": [row for row in self.serving if row.sequence_length == length],
+            "signature": self.signature.at_length(length) if self.signature and length else self.signature,
+        }
+        return self.model_copy(update=changes)
+
     def timing(self, variant: str, batch: int, threads: int) -> Timing:
+        """At the longest of several sequence lengths."""
         return {(t.variant, t.batch, t.threads): t for t in self.timings}[variant, batch, threads]

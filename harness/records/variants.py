@@ -7,6 +7,7 @@ from pydantic import BaseModel, model_validator
 
 from harness.core import HarnessError, Precision, Unavailable
 from harness.records.size_range import SizeRange
+from harness.records.task import SampleChange, TaskMetric
 
 Status = Literal["ok", "rejected", "unchecked", "skipped", "failed"]
 EXACT_DB = 200.0  # JSON has no infinity
@@ -30,11 +31,13 @@ class Magnitude(BaseModel):
 
 class Parity(BaseModel):
     passed: bool
+    task_metric: TaskMetric | None = None
     max_abs_error: float | None = None
     sqnr_db: float | None = None
     top1_agreement: float | None = None
     mean_cosine: float | None = None
     min_cosine: float | None = None
+    neighbour_overlap: float | None = None  # of each sample's ten nearest
     accuracy: float | None = None
     accuracy_change: float | None = None  # a fraction, with its paired 95% interval
     accuracy_change_low: float | None = None
@@ -43,6 +46,7 @@ class Parity(BaseModel):
     metric: float | None = None
     metric_change: float | None = None
     class_changes: list[ClassChange] = []  # those whose recall changes most
+    sample_changes: list[SampleChange] = []
     magnitudes: dict[str, Magnitude] = {}  # over the split; a few samples are judged on this scale
     varied_inputs: int = 0  # how many batches made to differ from the samples were checked
     first_difference: str | None = None  # the layer at which a rejected file leaves the reference

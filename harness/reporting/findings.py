@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from harness.records import WORTH_A_LOSS, Recommendation, Results, VariantResult
-from harness.reporting import numbers
+from harness.reporting import numbers, verdict
 
 
 def range_lines(variants: Iterable[VariantResult]) -> Iterator[str]:
@@ -31,8 +31,8 @@ def _choices(results: Results) -> Iterator[str]:
         if choice.small_lossy_gain:
             passed_over.setdefault(choice.small_lossy_gain, []).append(choice)
         if choice.best_onnx_file:
-            timing = results.timing(str(choice.best_onnx_variant), choice.batch, choice.threads)
-            where, speedup = numbers.cell(choice.batch, choice.threads), numbers.speedup(timing)
+            speedup = numbers.speedup(verdict.timing_of(results, choice, choice.best_onnx_variant))
+            where = verdict.where(choice)
             yield f"The best file for onnxruntime at {where} is {choice.best_onnx_file}, at {speedup}."
     for name, choices in passed_over.items():
         where, lead = numbers.cells(choices), WORTH_A_LOSS - 1

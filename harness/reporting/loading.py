@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from harness.records import Results, Signature, TimedModule
+from harness.records import Results, Signature, Tensor, TimedModule
 from harness.reporting import numbers
 from harness.reporting.markup import Block, Code, Heading, Text
 from harness.runtimes.base import Loading
@@ -35,16 +35,27 @@ def _code(
         return None
     variant = ORT_FP32 if folder is None else find_variant(name)
     by_name = bool(module and module.takes_keywords) if variant.needs_module else folder is not None
-    loading = Loading(str(PurePath(folder or "", file or "")), threads, _module(module), by_name)
+    path, arguments = str(PurePath(folder or "", file or "")), module.arguments if module else None
+    loading = Loading(path, threads, _module(module), by_name, arguments)
     return variant.loading_code(loading) if variant.loading_code else None
+
+
+def timed_shape(signature: Signature, tensor: Tensor, batch: int | str) -> tuple[int | str, ...]:
+    sizes, axis = signature.timed_shapes[tensor.name], tensor.batch_axis
+    return tuple(sizes) if axis is None else (*sizes[:axis], batch, *sizes[axis:])
 
 
 def _inputs(signature: Signature | None, batch: int, threads: int) -> str:
     arrays = []
     if signature:
         for tensor in signature.inputs:
-            shape = (batch, *signature.timed_shapes[tensor.name])
-            arrays.append(f"{tensor.name!r}: numpy.ones({shape}, {tensor.dtype!r})")
+            shape = timed_shape(signature, tensor, batch)
+            made = (
+                f'full({shape}, "text", object)'
+                if tensor.dtype == "object"
+                else f"ones({shape}, {tensor.dtype!r})"
+            )
+            arrays.append(f"{tensor.name!r}: numpy.{made}")
     return INPUTS.format(cell=numbers.cell(batch, threads), arrays=", ".join(arrays))
 
 

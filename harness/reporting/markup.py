@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from harness.reporting.numbers import NOTHING
+NOTHING = "–"
 
 MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
 BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(µs|ms|s|dB|[kMG]?B) +\|)")

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Protocol
 
-from harness.records import EXACT_DB, Parity
+from harness.records import EXACT_DB, Parity, TaskMetric
+from harness.reporting.markup import NOTHING
 
-NOTHING = "–"
 WIDE_INTERVAL = 1.1  # its high end over its low end
 
 
@@ -100,14 +100,44 @@ def accuracy_change(parity: Parity | None) -> str:
     return f"{change} points" if low == high else f"{change} points ({low} to {high})"
 
 
+def figure(metric: TaskMetric, value: float, places: int) -> str:
+    return percent(value, places) if metric.is_share else rounded(value, 4)
+
+
+def task_figure(parity: Parity | None) -> str:
+    """With its 95% interval. With labels, it is the change from the reference's."""
+    if parity is None or (metric := parity.task_metric) is None:
+        return NOTHING
+    places = places_of(parity)
+    if metric.labelled:
+        ends = [each - metric.reference for each in (metric.value, metric.low, metric.high)]
+        value, low, high = (points(each, places) if metric.is_share else f"{each:+.2g}" for each in ends)
+        value += " points" if metric.is_share else ""
+    else:
+        top = 1 if metric.reference else math.inf
+        ends = [min(max(each, 0), top) for each in (metric.value, metric.low, metric.high)]
+        value, low, high = (figure(metric, each, places) for each in ends)
+    return value if low == high else f"{value} ({low} to {high})"
+
+
+def effect_on(parities: Iterable[Parity | None]) -> str:
+    """What `accuracy_cost` is an effect on."""
+    metrics = [each.task_metric for each in parities if each and each.task_metric and each.metric is None]
+    return metrics[0].name if metrics and metrics[0].labelled else "accuracy"
+
+
 def accuracy_cost(parity: Parity | None, precision: str) -> str:
     """The most telling figure that the data allows."""
     if parity is None:
         return NOTHING
-    if precision == "fp32" and not parity.accuracy_change:
+    metric = parity.task_metric
+    has_moved = metric and metric.is_share and metric.labelled and abs(metric.value - metric.reference) > 5e-5
+    if precision == "fp32" and not (has_moved or parity.accuracy_change):
         return "none (FP32)"
     if parity.metric_change is not None:
         return f"{parity.metric_change:+.3g} in your metric"
+    if metric and metric.name != "accuracy":
+        return task_figure(parity) if metric.labelled else f"{metric.name} {task_figure(parity)}"
     if parity.accuracy_change is not None:
         return accuracy_change(parity)
     if parity.top1_agreement is not None:

@@ -48,10 +48,12 @@ def write_results(results: Results, folder: OutputFolder, with_json: bool = True
     with _page(folder, results_page(results), results, with_json) as (staging, plots):
         table = pandas.DataFrame([timing.model_dump() for timing in results.timings], columns=CSV_COLUMNS)
         table["variant"] = table["variant"].map(spreadsheet_text)
+        table = table if len(results.lengths) > 1 else table.drop(columns="sequence_length")
         table.to_csv(staging / TIMINGS, index=False, float_format="%.6g")
         if results.timings:
-            plots.plot_speedups(results, staging / SPEEDUP_PLOT)
-            plots.plot_latencies(results, staging / LATENCY_PLOT)
+            longest = results.at_length(results.lengths[-1])
+            plots.plot_speedups(longest, staging / SPEEDUP_PLOT)
+            plots.plot_latencies(longest, staging / LATENCY_PLOT)
         if results.explanation:
             plots.plot_layers(results.explanation, staging / LAYER_PLOT)
     results.report = folder.path / REPORT

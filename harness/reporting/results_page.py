@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from harness.core.options import as_text
 from harness.records import DataSummary, Kernels, Results, Timing, VariantResult
 from harness.reporting import numbers
 from harness.reporting.explanation_page import why
 from harness.reporting.findings import findings
 from harness.reporting.layers_page import layer_blocks
-from harness.reporting.loading import loading_recommended
-from harness.reporting.markup import Block, Bullets, Code, Heading, Picture, Table, Text
+from harness.reporting.loading import loading_recommended, timed_shape
+from harness.reporting.markup import NOTHING, Block, Bullets, Code, Heading, Picture, Table, Text
 from harness.reporting.verdict import verdict
 
 SPEEDUP_PLOT, LATENCY_PLOT = "speedup.png", "latency.png"
@@ -19,11 +20,16 @@ def shown_name(variant: VariantResult) -> str:
 
 
 def by_batch(results: Results, show: Callable[[Timing], str]) -> Table:
-    rows: dict[tuple[int, str], dict[str, object]] = {}
-    for timing in sorted(results.timings, key=lambda t: (t.threads, t.batch)):
-        start = {"threads": timing.threads, "variant": shown_name(results.variant(timing.variant))}
-        rows.setdefault((timing.threads, timing.variant), start)[f"batch {timing.batch}"] = show(timing)
-    return Table(list(rows.values()), text_columns=2)
+    rows: dict[tuple[object, ...], dict[str, object]] = {}
+    for timing in sorted(results.timings, key=lambda t: (t.sequence_length or 0, t.threads, t.batch)):
+        name = shown_name(results.variant(timing.variant))
+        start: dict[str, object] = {
+            "length": timing.sequence_length or "",
+            "threads": timing.threads,
+            "variant": name,
+        }
+        rows.setdefault(tuple(start.values()), start)[f"batch {timing.batch}"] = show(timing)
+    return Table(list(rows.values()), text_columns=2 + (len(results.lengths) > 1))
 
 
 def _speed(results: Results) -> Iterator[Block]:
@@ -34,7 +40,8 @@ def _speed(results: Results) -> Iterator[Block]:
     yield Text(f"The speedup over {results.baseline}, with its 95% interval.")
     yield by_batch(results, numbers.speedup)
     tails = [
-        {"variant": t.variant, "batch": t.batch, "threads": t.threads, "calls": f"{t.calls:,}"}
+        {"variant": t.variant, "length": t.sequence_length or ""}
+        | {"batch": t.batch, "threads": t.threads, "calls": f"{t.calls:,}"}
         | {name: numbers.duration(getattr(t, f"{name}_us")) for name in ("p90", "p99")}
         for t in results.timings
     ]
@@ -45,7 +52,8 @@ def _speed(results: Results) -> Iterator[Block]:
     if results.serving:
         yield Text(f"Samples a second when serving on {numbers.count(results.serving[0].cores, 'core')}.")
         rows: list[dict[str, object]] = [
-            {"variant": row.variant, "batch": row.batch} for row in results.serving
+            {"variant": row.variant, "length": row.sequence_length or "", "batch": row.batch}
+            for row in results.serving
         ]
         for shown, row in zip(rows, results.serving, strict=True):
             shown[f"{row.cores} one-thread copies"] = numbers.rounded(row.copies_per_second)
@@ -58,14 +66,21 @@ def parity_table(variants: list[VariantResult]) -> Table:
     for variant in variants:
         rows.append({"variant": variant.key, "status": variant.status})
         if parity := variant.parity:
-            error = parity.max_abs_error
+            error, metric = parity.max_abs_error, parity.task_metric
+            if metric and metric.labelled:
+                value = numbers.figure(metric, metric.value, numbers.places_of(parity))
+                rows[-1] |= {metric.name: value, "change (95%)": numbers.task_figure(parity)}
+            elif metric:
+                rows[-1][f"{metric.name} (95%)"] = numbers.task_figure(parity)
+            elif parity.accuracy is not None:
+                value = numbers.percent(parity.accuracy, numbers.places_of(parity))
+                rows[-1] |= {"accuracy": value, "change (95%)": numbers.accuracy_change(parity)}
             rows[-1] |= {
-                "largest error": numbers.NOTHING if error is None else f"{error:.2g}",
+                "largest error": NOTHING if error is None else f"{error:.2g}",
                 "signal to noise": numbers.decibels(parity.sqnr_db),
                 "same top class": numbers.percent(parity.top1_agreement, numbers.places_of(parity)),
-                "mean cosine": numbers.rounded(parity.mean_cosine, 4),
-                "accuracy": numbers.percent(parity.accuracy, numbers.places_of(parity)),
-                "change (95%)": numbers.accuracy_change(parity),
+                "mean cosine": numbers.rounded(None if parity.neighbour_overlap else parity.mean_cosine, 4),
+                "same neighbours": numbers.percent(parity.neighbour_overlap, 1),
                 "your metric": numbers.rounded(parity.metric, 4),
             }
     return Table(rows, text_columns=2)
@@ -91,6 +106,18 @@ def _class_changes(results: Results) -> Iterator[Block]:
         yield Table(rows, text_columns=2, folded_as=f"The classes that change most{against}")
 
 
+def sample_changes(variants: Iterable[VariantResult]) -> Iterator[Block]:
+    rows: list[dict[str, object]] = [
+        {"variant": shown_name(variant), "sample": change.place, "the reference's answer": change.reference}
+        | {"its answer": change.answer, "signal to noise": numbers.decibels(change.sqnr_db)}
+        for variant in variants
+        for change in (variant.parity.sample_changes if variant.parity else ())
+    ]
+    if rows:
+        yield Text("The test samples that change most:")
+        yield Table(rows, text_columns=4)
+
+
 def version_lines(variants: Iterable[VariantResult]) -> Iterator[str]:
     by_version: dict[str, list[str]] = {}
     for variant in variants:
@@ -110,6 +137,8 @@ def data_lines(data: DataSummary) -> Iterator[str]:
     )
     if data.test_duplicates:
         yield f"{data.test_duplicates:,} more test samples also occur in training, and were left out."
+    if roles := {role: names for role, names in data.columns.items() if len(names) < 4}:
+        yield f"Columns: {as_text(roles)}."
     if data.preprocessing:
         steps = "; ".join(f"{key} {value}" for key, value in data.preprocessing.items())
         yield f"Preprocessing: {steps}."
@@ -120,10 +149,15 @@ def _conditions(results: Results) -> Iterator[str]:
         yield from data_lines(results.data)
     if signature := results.signature:
         for tensor in signature.inputs:
-            timed = " × ".join(map(str, ["batch", *signature.timed_shapes[tensor.name]]))
-            free = " × ".join(map(str, tensor.shape))
-            when_timed = f", timed at {timed}" if signature.other_shapes else ""
+            timed = " × ".join(map(str, timed_shape(signature, tensor, "batch")))
+            free = " × ".join(map(str, tensor.shape)) or "one value"
+            is_one_size = signature.other_shapes and not signature.real_batches and len(results.lengths) == 1
+            when_timed = f", timed at {timed}" if is_one_size else ""
             yield f"Input {tensor.name}: {tensor.dtype}, {free}{when_timed}."
+        if signature.padding_matters:
+            yield "Padding changes this model's answers, so its figures are those of samples taken alone."
+        if len(results.lengths) > 1:
+            yield f"The plots and the layers are for length {results.lengths[-1]}."
         kinds = ", ".join(f"{name} ({kind})" for name, kind in signature.output_kinds.items())
         yield f"Outputs were checked as: {kinds}."
 
@@ -140,7 +174,7 @@ def _files(results: Results) -> Iterator[Block]:
         [
             {
                 "variant": shown_name(variant),
-                "file": variant.file or numbers.NOTHING,
+                "file": variant.file or NOTHING,
                 "size": numbers.size(variant.size_bytes),
                 "load": numbers.milliseconds(variant.load_ms),
                 "compile": numbers.milliseconds(variant.compile_ms),
@@ -194,6 +228,7 @@ def results_page(results: Results) -> Iterator[Block]:
         yield from _speed(results)
     yield Heading("Parity and accuracy")
     yield parity_table(results.each_file())
+    yield from sample_changes(results.each_file())
     yield from _class_changes(results)
     yield Bullets([*_conditions(results), *version_lines(results.each_file())])
     yield from _files(results)

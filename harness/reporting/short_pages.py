@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from harness.records import Best, Joint, Manifest, Predictions, Training
+from harness.records import Best, Joint, Manifest, Parity, Predictions, Training
 from harness.reporting import numbers
 from harness.reporting.findings import range_lines
 from harness.reporting.loading import loading_recommended
-from harness.reporting.markup import Block, Bullets, Heading, Picture, Table, Text
+from harness.reporting.markup import NOTHING, Block, Bullets, Heading, Picture, Table, Text
 from harness.reporting.results_page import data_lines, version_lines
-from harness.reporting.verdict import TOO_BUSY
+from harness.reporting.verdict import TOO_BUSY, task_line
+from harness.tasks.registry import TASKS
 
 CURVE_PLOT, CONFUSION_PLOT = "learning-curve.png", "confusion-matrix.png"
-CLASSES_SHOWN = 3
 
 
 def training_page(training: Training) -> Iterator[Block]:
@@ -29,21 +29,28 @@ def training_page(training: Training) -> Iterator[Block]:
     yield Picture(CONFUSION_PLOT, "The confusion matrix on the test split")
 
 
+def _figure(parity: Parity | None) -> dict[str, str]:
+    if parity and (metric := parity.task_metric):
+        return {metric.name: numbers.figure(metric, metric.value, numbers.places_of(parity))}
+    return {"accuracy": numbers.percent(parity.accuracy if parity else None, numbers.places_of(parity))}
+
+
 def manifest_page(manifest: Manifest) -> Iterator[Block]:
     yield Heading(f"{manifest.model}: the files in {manifest.folder}", 1)
     rows = [
         {
             "variant": variant.key,
             "status": variant.status,
-            "file": variant.file or numbers.NOTHING,
+            "file": variant.file or NOTHING,
             "size": numbers.size(variant.size_bytes),
             "signal to noise": numbers.decibels(variant.parity.sqnr_db if variant.parity else None),
-            "accuracy": numbers.percent(variant.accuracy, numbers.places_of(variant.parity)),
         }
+        | _figure(variant.parity)
         for variant in manifest.variants
     ]
     yield Table(rows, text_columns=3)
-    notes = [f"{variant.key}: {variant.reason}." for variant in manifest.variants if variant.reason]
+    notes = list(filter(None, [task_line(manifest.signature)]))
+    notes += [f"{variant.key}: {variant.reason}." for variant in manifest.variants if variant.reason]
     if any(variant.status == "rejected" and not variant.is_fp32 for variant in manifest.variants):
         notes.append("Run harness tune to search for a fast file that passes.")
     if manifest.signature and manifest.signature.fixed_batch:
@@ -55,12 +62,13 @@ def manifest_page(manifest: Manifest) -> Iterator[Block]:
 
 
 def predictions_page(result: Predictions) -> Iterator[Block]:
-    rows = []
-    for row in result.predictions:
-        likeliest = sorted(enumerate(row.probabilities), key=lambda pair: -pair[1])[:CLASSES_SHOWN]
-        shares = (f"{result.classes[i] if result.classes else i} {share:.1%}" for i, share in likeliest)
-        rows.append({"input": row.input, "class": row.label, "probabilities": ", ".join(shares)})
-    yield Table(rows, text_columns=3)
+    summary, heading = TASKS[result.task].summary, "probabilities" if result.task == "classify" else "answer"
+    rows = [
+        {"input": row.input, "class": row.label or "", heading: summary(row, result.classes)}
+        | {"note": "its end was cut off" if row.truncated else ""}
+        for row in result.predictions
+    ]
+    yield Table(rows, text_columns=4)
 
 
 def _cpu(best: Best) -> str:
@@ -71,11 +79,14 @@ def _best_row(best: Best, with_cpu: bool) -> dict[str, object]:
     return {
         "CPU": _cpu(best) if with_cpu else "",
         "ship": f"{best.variant}: {PurePath(best.file).name}" if best.file else best.variant,
+        "length": best.sequence_length or "",
         "batch": best.batch,
         "threads": best.threads,
         "per call": numbers.duration(best.median_us, numbers.digits_of(best)),
         "speedup (95%)": numbers.speedup(best),
-        "effect on accuracy (95%)": numbers.accuracy_cost(best.parity, best.precision),
+        f"effect on {numbers.effect_on([best.parity])} (95%)": numbers.accuracy_cost(
+            best.parity, best.precision
+        ),
         "cost per million": numbers.rounded(best.cost_per_million),
         "doubt": TOO_BUSY if best.disturbed else "",
     }
@@ -90,7 +101,7 @@ def joint_summary(joint: Joint) -> Iterator[Block]:
         yield Text(f"On {cpus[0]}.")
     for model, baseline in dict.fromkeys((best.model, best.baseline) for best in joint.best):
         rows = [best for best in joint.best if (best.model, best.baseline) == (model, baseline)]
-        rows.sort(key=lambda best: (best.batch, best.threads, best.median_us))
+        rows.sort(key=lambda best: (best.sequence_length or 0, best.batch, best.threads, best.median_us))
         yield Heading(f"{model}, against {baseline}")
         yield Table([_best_row(best, len(cpus) > 1) for best in rows], text_columns=1 + (len(cpus) > 1))
     notes = ["Speedups are paired within one run. Times on different machines are not paired."]

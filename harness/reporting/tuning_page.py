@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from harness.records import Trial, TunedFile, Tuning
 from harness.reporting import numbers
 from harness.reporting.loading import loading_blocks
-from harness.reporting.markup import Block, Bullets, Heading, Picture, Table, Text
-from harness.reporting.verdict import too_busy
+from harness.reporting.markup import NOTHING, Block, Bullets, Heading, Picture, Table, Text
+from harness.reporting.verdict import task_line, too_busy
 
 LONGEST_STEP = 200
 
@@ -21,7 +21,7 @@ def _cost(tuned: TunedFile) -> str:
 
 
 def _ratio(value: float | None) -> str:
-    return f"{numbers.times(value)}×" if value else numbers.NOTHING
+    return f"{numbers.times(value)}×" if value else NOTHING
 
 
 def _row(tuned: TunedFile) -> dict[str, object]:
@@ -32,7 +32,7 @@ def _row(tuned: TunedFile) -> dict[str, object]:
         "per call": numbers.duration(tuned.median_us, numbers.digits_of(tuned)),
         "over FP32 (95%)": numbers.speedup(tuned),
         "over plain INT8": _ratio(tuned.speedup_over_plain),
-        "effect on accuracy (95%)": _cost(tuned),
+        f"effect on {numbers.effect_on([tuned.parity])} (95%)": _cost(tuned),
     }
 
 
@@ -53,7 +53,7 @@ def _facts(tuned: TunedFile) -> Iterator[str]:
 
 
 def _trial_row(trial: Trial) -> dict[str, object]:
-    outcome = ("; ".join(trial.parity.failures) or "passes") if trial.parity else numbers.NOTHING
+    outcome = ("; ".join(trial.parity.failures) or "passes") if trial.parity else NOTHING
     return {
         "candidate": trial.name,
         "on validation rows": trial.error or outcome,
@@ -69,13 +69,15 @@ def _headline(tuning: Tuning) -> str:
     what = f"At {numbers.cell(first.batch, first.threads)}, ship {first.file}"
     if first.speedup_low == first.speedup_high == 1:
         return f"{what}: it is the FP32 file, since nothing was surely better."
-    return f"{what}: {numbers.speedup(first)} as fast as the FP32 file; effect on accuracy: {_cost(first)}."
+    effect = f"effect on {numbers.effect_on([first.parity])}: {_cost(first)}"
+    return f"{what}: {numbers.speedup(first)} as fast as the FP32 file; {effect}."
 
 
 def tuning_summary(tuning: Tuning) -> Iterator[Block]:
     yield Heading(f"{tuning.model}: {tuning.variant}", 1)
     yield Text(_headline(tuning), strong=True)
     yield Table([_row(tuned) for tuned in tuning.files], text_columns=3)
+    yield from map(Text, filter(None, [task_line(tuning.signature)]))
     for tuned in tuning.files:
         yield Heading(numbers.cell(tuned.batch, tuned.threads).capitalize())
         yield Bullets(list(_facts(tuned)))

@@ -22,11 +22,19 @@ class ModuleSource:
     weights: Path | None = None
     seed: int = 0
     weights_key: str | None = None
+    arguments: str | None = None  # a JSON object, for the class or function
+    pooled: bool = False  # a hub's encoder gives one embedding, even where it does not say how
+    prompt: str | None = None
 
     def with_weights(self, weights: Path | None, key: str | None, seed: int) -> Self:
         if weights:
             check_input_file(weights, limits.MODEL_BYTES)
         return replace(self, weights=weights and absolute(weights), weights_key=key, seed=seed)
+
+    def built_with(self, arguments: str | None, task: str | None, prompt: str | None) -> Self:
+        if self.form == "hub":
+            return replace(self, pooled=task == "embed", prompt=prompt)
+        return replace(self, arguments=arguments)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Loading:
     threads: int
     module_code: str = ""  # sets `model` to the PyTorch module
     by_name: bool = True  # whether what is loaded knows the inputs by their names
+    arguments: str | None = None  # for a module that takes them in dicts or lists: from `tensors`
 
 
 @dataclass(frozen=True)

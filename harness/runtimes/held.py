@@ -20,7 +20,7 @@ class Held:
 
 class Ran(NamedTuple):
     outputs: list[Arrays]
-    seconds_per_sample: float  # of the quickest call
+    seconds: float  # of the quickest call
 
 
 _held: list[Held] = []
@@ -58,7 +58,7 @@ def run(feeds: list[Arrays]) -> Ran:
             call = runner.bind(feed)
             start = perf_counter()
             result = call()
-            quickest = min(quickest, (perf_counter() - start) / len(next(iter(feed.values()))))
+            quickest = min(quickest, perf_counter() - start)
             outputs.append(copy.deepcopy(runner.read(result)))  # a runtime may reuse its buffers
     return Ran(outputs, quickest)
 

@@ -1,1 +1,1 @@
-"""What goes into a model and what comes out, and how each kind of output is read."""
+"""One file to a task: what goes into a model, what its outputs mean, and how they are judged."""

@@ -1,13 +1,22 @@
 """Each channel of an output on its own scale, so that a large one cannot hide a small one."""
 
+import math
+
 import numpy as np
 
 from harness.core import Array
+from harness.records import EXACT_DB
 
 CHANNEL_ALLOWANCE = 10  # times --atol: a small channel carries the rounding of the large values behind it
 # Shares of --atol that rounding takes whatever a channel's size. A ReLU's channel can be almost shut.
 CLIPPED_ROUNDING, ROUNDING = 0.1, 0.01
 PROBABILITY_ROUNDING, PROBABILITY_SHARE = 2**-22, 0.01  # runtimes' sigmoids are right to about the first
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise <= 0:
+        return EXACT_DB
+    return min(EXACT_DB, max(-EXACT_DB, 10 * math.log10(max(signal / noise, 1e-300))))
 
 
 class ChannelTally:

@@ -41,7 +41,7 @@ COMMANDS = {
     "explain": Command("Say where a variant loses time and accuracy, and what would fix it."),
     "inspect": Command("Show the layer table: shapes, parameters, MACs, bytes and warnings."),
     "predict": Command(
-        "Show the class and probabilities for images, rows or text.", "MODEL INPUT...", MODEL_HELP, 2, None
+        "Show the task's answer for images, rows, text or sound.", "MODEL INPUT...", MODEL_HELP, 2, None
     ),
     "sweep": Command(
         "Run many comparisons, here or on a Dask cluster.", "PLAN.toml", "The models and options.", 1

@@ -12,18 +12,20 @@ from harness.evaluate.parity import rules
 from harness.evaluate.parity.tally import Tally
 from harness.evaluate.parity.varied import VariedCheck
 from harness.evaluate.processes import Loadable, VariantProcess, in_groups, load_together, open_processes
-from harness.inputs.data.samples import Batch, Split
+from harness.inputs.data.samples import Split
 from harness.inputs.data.variations import Variations
 from harness.inputs.stages import ModelData
 from harness.records import Check, Parity, Signature
 from harness.runtimes import held
+from harness.tasks.base import Batch
 
 CHUNK_BYTES = 2**20
 CHUNK_SAMPLES = 256
 SECONDS_PER_OTHER_SIZE = 0.15
 FEWEST_SAMPLES = 16  # at any batch size: the ratio of signal to noise in one sample says little
-ODD_BATCH = 3
+ODD_BATCH, PADDED_BATCH = 3, 4
 UNCHECKED = "timed on random inputs; give --data to check it"
+DRAWS_RANDOM_NUMBERS = "the model draws random numbers, so no two runs of it agree"
 LARGE_BATCH_VALUES = Budget(2**24, 8, 128)  # bytes of inputs, or of outputs
 LARGE_BATCH_WEIGHTS = Budget(2**30, 8, 128)  # bytes of weights times samples
 
@@ -34,7 +36,8 @@ def proving_batches(signature: Signature, split: Split, weight_bytes: int) -> li
         return [signature.fixed_batch]
     sample_bytes = max(split.sample_bytes, signature.output_bytes)
     large = min(LARGE_BATCH_VALUES.count(sample_bytes), LARGE_BATCH_WEIGHTS.count(weight_bytes))
-    return [large, ODD_BATCH, 1]
+    # Where padding changes its answers, a model's own figure is that of samples taken alone.
+    return [1, ODD_BATCH, min(large, PADDED_BATCH)] if signature.padding_matters else [large, ODD_BATCH, 1]
 
 
 class Checked(NamedTuple):
@@ -70,8 +73,9 @@ class Checker:
                 varied = VariedCheck(variations, reference.attempt, self.options)
                 for process in processes:
                     check, wrong_on = Check(status="ok", seconds_per_sample=speeds.get(process.key)), None
-                    if process.key in unchecked:
-                        check = check.model_copy(update={"status": "unchecked", "reason": UNCHECKED})
+                    if process.key in unchecked or not signature.repeatable:
+                        reason = UNCHECKED if signature.repeatable else DRAWS_RANDOM_NUMBERS
+                        check = check.model_copy(update={"status": "unchecked", "reason": reason})
                     elif not process.error:
                         own = {size: each[process.key] for size, each in tallies.items()}
                         parity, wrong_on = self._judge(process, own, varied)
@@ -144,9 +148,11 @@ class Checker:
             if (expected := answers.get(processes[0].key)) is None:
                 break
             for key, answer in answers.items():
-                speeds[key] = min(answer.seconds_per_sample, speeds.get(key, math.inf))
+                speeds[key] = min(
+                    answer.seconds / signature.batch_size(group[0].feed), speeds.get(key, math.inf)
+                )
                 for batch, reference, output in zip(group, expected.outputs, answer.outputs, strict=True):
-                    tallies[key].add_batch(batch, reference, output)
+                    tallies[key].add(batch, reference, output)
         return tallies, speeds
 
 

@@ -1,17 +1,18 @@
 """From sums of error to a verdict. Only a near miss names the tolerance that would pass."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.core import InputError, describe
 from harness.core.options import Options
-from harness.evaluate.parity.tally import OutputTally, Tally, decibels
+from harness.evaluate.parity.tally import OutputTally, Tally
 from harness.records import Magnitude, Parity
+from harness.tasks.channels import decibels
+from harness.tasks.recall import RecallTally
 
-WORST_COSINE_FACTOR = 10  # one sample may lose this many times what the mean may
 ROUNDING = 1e-12
 CLASSES_SHOWN = 5
 VARIATION_SLACK_DB = 5  # a variation has few samples, and lies outside the data
@@ -45,12 +46,14 @@ def judge(
             parity.failures = [where + text for text in _worded(failures)]
             break
     parity.undecided &= not exact
+    if main.changes and main.is_sound and not (exact and parity.passed):
+        parity.sample_changes = main.changes.largest()
     return parity
 
 
 def judge_variation(tally: Tally, exact: bool, options: Options, usual: Magnitudes) -> list[str]:
     """The failures on one batch of inputs that were made to differ from the samples."""
-    if exact or tally.fault or any(output.fault for output in tally.outputs.values()):
+    if exact or not tally.is_sound:
         return _worded(list(_failures(tally, True, options, False, usual)))
     failures = []
     for name, output in tally.outputs.items():
@@ -68,40 +71,42 @@ def _worded(failures: list[Failure]) -> list[str]:
 
 
 def refuse_guessing(tally: Tally) -> None:
-    for output in tally.outputs.values():
-        if output.classes.has_labels and (chance := output.classes.chance()) is not None:
-            raise InputError(
-                f"no verdict: the reference's own accuracy is {output.classes.accuracies()[0]:.1%}, near "
-                f"chance ({chance:.1%}). Check its weights (--weights), the scaling of its input "
-                "(--normalize) and the class order (--classes)"
-            )
+    for figure in filter(None, (judge.guessing() for judge in tally.judges[:1])):
+        raise InputError(
+            f"no verdict: the reference's own {figure}. Check its weights (--weights), the scaling of its "
+            "input (--normalize) and the class order (--classes). --columns label= does without the labels"
+        )
 
 
 def _figures(tally: Tally, options: Options) -> Parity:
     parity = Parity(passed=True)
-    outputs = tally.outputs.values()
-    if tally.fault or any(output.fault for output in outputs):
+    if not tally.is_sound:
         return parity
     parity.magnitudes = {name: output.magnitude for name, output in tally.outputs.items()}
-    parity.max_abs_error = max(output.max_error for output in outputs)
-    parity.sqnr_db = min(output.sqnr_db for output in outputs)
-    if cosines := [np.concatenate(output.cosines) for output in outputs if output.cosines]:
-        parity.mean_cosine = min(float(each.mean()) for each in cosines)
-        parity.min_cosine = min(float(each.min()) for each in cosines)
-    if logits := [output.classes for output in outputs if output.classes.positions]:
-        parity.top1_agreement = min(each.agreed / each.positions for each in logits)
-        judged = max(logits, key=lambda each: each.has_labels)
-        parity.class_changes = judged.recall.largest_changes(CLASSES_SHOWN)
-    if scored := next((each for each in logits if each.has_labels), None):
-        reference, parity.accuracy = scored.accuracies()
-        change, reach = parity.accuracy - reference, scored.change_reach() if parity.max_abs_error else 0
-        parity.accuracy_change = change
-        parity.accuracy_change_low, parity.accuracy_change_high = change - reach, change + reach
-        parity.undecided = change - reach < -reference * options.max_drop / 100 < change + reach
+    parity.max_abs_error = max(output.max_error for output in tally.outputs.values())
+    parity.sqnr_db = min(output.sqnr_db for output in tally.outputs.values())
+    for judge in tally.judges:
+        judge.add_figures(parity)
+        if judge.recall and not parity.class_changes:
+            parity.class_changes = judge.recall.largest_changes(CLASSES_SHOWN)
+    if tally.judges and (metric := tally.judges[0].metric()):
+        if not parity.max_abs_error:
+            metric.low = metric.high = metric.value
+        parity.task_metric = metric if tally.task else None
+        losses = sorted(
+            tally.judges[0].share_lost(metric.reference, end) for end in (metric.low, metric.high)
+        )
+        parity.undecided = metric.labelled and losses[0] < options.max_drop / 100 < losses[1]
     if options.metric:
         reference, parity.metric = _metrics(tally, options.metric)
         parity.metric_change = parity.metric - reference
     return parity
+
+
+def _joined(labels: Sequence[Any]) -> Any:
+    if isinstance(labels[0], list):
+        return [label for batch in labels for label in batch]
+    return None if labels[0] is None else np.concatenate(labels)
 
 
 def _metrics(tally: Tally, metric: Callable[[Any, Any], float]) -> tuple[float, float]:
@@ -112,7 +117,7 @@ def _metrics(tally: Tally, metric: Callable[[Any, Any], float]) -> tuple[float, 
         for batches in (references, outputs):
             whole = {name: np.concatenate([batch[name] for batch in batches]) for name in tally.outputs}
             argument = next(iter(whole.values())) if len(whole) == 1 else whole
-            scores.append(float(metric(argument, None if labels[0] is None else np.concatenate(labels))))
+            scores.append(float(metric(argument, _joined(labels))))
     except Exception as error:
         raise InputError(f"the metric failed: {describe(error)}") from error
     return scores[0], scores[1]
@@ -133,41 +138,39 @@ def _failures(
             yield off
         if not exact and output.sqnr_db < options.min_sqnr:
             yield _too_noisy(name, output.sqnr_db, options)
-        if whole_split:  # a few samples cannot show a 1% change
-            if not options.metric:
-                yield from _failures_of_kind(name, output, exact, options)
-            yield from _lost_class(output, options)
-    sound = not any(output.fault for output in tally.outputs.values())
-    if options.metric and whole_split and sound:
+    if not whole_split or not tally.is_sound:  # a few samples cannot show a 1% change
+        return
+    if options.metric:
         reference, variant = _metrics(tally, options.metric)
         drop = (reference - variant) / max(abs(reference), ROUNDING)
         yield from _dropped(f"the metric falls from {reference:.4g} to {variant:.4g}", drop, options)
+    else:
+        yield from _changed_answers(tally, exact, options)
+    for recall in filter(None, (judge.recall for judge in tally.judges)):
+        yield from _lost_class(recall, options)
 
 
-def _failures_of_kind(name: str, output: OutputTally, exact: bool, options: Options) -> Iterator[Failure]:
-    classes = output.classes
-    if classes.has_labels:
-        reference, variant = classes.accuracies()
-        drop = 1 - variant / reference if reference else 0
-        yield from _dropped(f"accuracy falls from {reference:.2%} to {variant:.2%}", drop, options)
-    elif classes.clear:
-        agreed = classes.clear_agreed / classes.clear
-        fact = f"{name} keeps the top class on {agreed:.1%} of clear samples"
-        yield from _dropped(fact, 1 - agreed, options)
-    elif output.cosines:
-        cosines = np.concatenate(output.cosines)
-        drop = max(1 - cosines.mean(), (1 - cosines.min()) / WORST_COSINE_FACTOR)
-        fact = f"{name} has a mean cosine of {cosines.mean():.4f}, and {cosines.min():.3f} at worst"
-        yield from _dropped(fact, float(drop), options)
-    elif output.kind == "values":
-        channel, level = output.worst_channel(options.atol, exact)
-        if level < options.min_sqnr:
-            yield _too_noisy(f"channel {channel} of {name}", level, options)
+def _changed_answers(tally: Tally, exact: bool, options: Options) -> Iterator[Failure]:
+    task, judges = tally.task, tally.judges
+    is_answered = bool(task and judges and judges[0].metric())
+    for judge in judges:
+        # Where the task has its figure, that stands for the accuracy of each token or pixel.
+        if judge is judges[0] or not (
+            task and is_answered and judge.task.spec.outputs[0] in task.spec.outputs
+        ):
+            for loss in judge.losses():
+                yield from _dropped(loss.fact, loss.share, options)
+    answered = task.spec.outputs if task and is_answered and not task.by_channel else []
+    for name, output in tally.outputs.items():
+        if output.kind == "values" and name not in answered:
+            channel, level = output.worst_channel(options.atol, exact)
+            if level < options.min_sqnr:
+                yield _too_noisy(f"channel {channel} of {name}", level, options)
 
 
-def _lost_class(output: OutputTally, options: Options) -> Iterator[Failure]:
+def _lost_class(recall: RecallTally, options: Options) -> Iterator[Failure]:
     allowed = max(options.max_class_drop, options.max_drop) / 100  # no class is held to less than all are
-    if fall := output.classes.recall.surest_fall(allowed):
+    if fall := recall.surest_fall(allowed):
         change = f"from {fall.reference_recall:.0%} to {fall.recall:.0%}"
         yield Failure(f"the recall of class {fall.index} falls {change}, on {fall.samples:,} samples")
 

@@ -1,40 +1,42 @@
 """Running sums of the error in each output, so that a split of any size is checked in flat memory."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from harness.core import MASK_VALUE, Array, Arrays, VariantError
+from harness.core.batch_axes import as_rows, as_taken
 from harness.core.options import OutputKind
-from harness.inputs.data.samples import Batch
+from harness.evaluate.parity.changes import LargestChanges
 from harness.records import EXACT_DB, Magnitude, Signature
 from harness.runtimes.base import match_names
-from harness.tasks.channels import ROUNDING, ChannelTally
-from harness.tasks.logits import ClassTally, channel_axis
+from harness.tasks.base import Batch
+from harness.tasks.channels import ROUNDING, ChannelTally, decibels
+from harness.tasks.logits import channel_axis
 from harness.tasks.padding import real_tokens
-
-
-def decibels(signal: float, noise: float) -> float:
-    if noise <= 0:
-        return EXACT_DB
-    return min(EXACT_DB, max(-EXACT_DB, 10 * math.log10(max(signal / noise, 1e-300))))
+from harness.tasks.registry import judges_for, task_of
 
 
 class OutputTally:
-    def __init__(self, kind: OutputKind) -> None:
+    def __init__(self, kind: OutputKind = "values") -> None:
         self.kind = kind
         self.fault: str | None = None
         self.signal = self.noise = self.max_error = self.scale = 0.0
-        self.classes = ClassTally()
-        self.cosines: list[Array] = []
         self.channels: dict[int, ChannelTally] = {}  # by channel count
         self.values = 0
 
-    def add(self, reference: Array, output: Array, labels: Array | None, mask: Array | None) -> None:
+    def add(self, reference: Array, output: Array, mask: Array | None = None) -> None:
         if reference.shape != output.shape:
             self.fault = f"has shape {output.shape} where the reference has {reference.shape}"
             return
         if not reference.size:
+            return
+        if "O" in (reference.dtype.kind, output.dtype.kind):  # texts are the same or not
+            self.values, self.signal = self.values + reference.size, self.signal + reference.size
+            self.noise += float(np.sum(reference != output))
+            self.scale, self.max_error = 1.0, float(self.noise > 0)
             return
         reference, output = (np.atleast_1d(each).astype(np.float64) for each in (reference, output))
         finite = np.isfinite(reference)
@@ -44,8 +46,6 @@ class OutputTally:
         if (np.isinf(reference) & ~(output * np.sign(reference) >= MASK_VALUE)).any():
             self.fault = "has ordinary values where the reference is infinite"
             return
-        if self.kind == "logits":
-            self.classes.add(np.nan_to_num(reference), np.nan_to_num(output), labels, mask)
         counted = finite & ~((reference == output) & (np.abs(reference) >= MASK_VALUE))
         if mask is not None and reference.ndim > 1 and reference.shape[:2] == mask.shape:
             counted &= mask.reshape(mask.shape + (1,) * (reference.ndim - 2))
@@ -56,19 +56,12 @@ class OutputTally:
         self.noise += float(np.square(error).sum())
         self.max_error = max(self.max_error, float(np.abs(error).max()))
         self.scale = max(self.scale, float(np.abs(reference).max()))
-        if self.kind == "embeddings":
-            self._add_cosines(reference.reshape(len(reference), -1), output.reshape(len(output), -1))
         axis = channel_axis(reference.shape, None if mask is None else mask.shape[1])
         count = reference.shape[axis] if reference.ndim > 1 else 1
         if count not in self.channels:
             self.channels[count] = ChannelTally(count)
         others = tuple(other for other in range(reference.ndim) if other != axis)
         self.channels[count].add(reference, output, counted, others)
-
-    def _add_cosines(self, reference: Array, output: Array) -> None:
-        lengths = np.linalg.norm(reference, axis=1) * np.linalg.norm(output, axis=1)
-        same = (reference == output).all(1)
-        self.cosines.append(np.where(same, 1, (reference * output).sum(1) / np.maximum(lengths, 1e-300)))
 
     @property
     def sqnr_db(self) -> float:
@@ -81,7 +74,7 @@ class OutputTally:
     def needed_tolerance(self, usual: Magnitude | None = None) -> tuple[int | None, float]:
         """The --atol at which it would pass as FP32, and the small channel that needs it, if one does."""
         scale = max(self.scale, usual.largest if usual else 0)
-        worst: tuple[int | None, float] = (None, 0.0)
+        worst: tuple[int | None, float] = (None, 0.0 if self.channels else self.max_error)
         for channels in self.channels.values():
             needed = channels.needed_tolerance(scale)
             channel = int(needed.argmax())
@@ -105,21 +98,27 @@ class OutputTally:
 
 
 class Tally:
-    """One variant against the reference, at one batch size."""
+    """One variant against the reference, at one batch size. Without `answers`, only values are compared."""
 
-    def __init__(self, signature: Signature, keep_outputs: bool = False) -> None:
+    def __init__(self, signature: Signature, keep_outputs: bool = False, answers: bool = True) -> None:
+        self.signature, self.task = signature, task_of(signature.task) if signature.task else None
         self.outputs = {name: OutputTally(kind) for name, kind in signature.output_kinds.items()}
+        self.judges = judges_for(signature) if answers else []
+        self.changes = LargestChanges(self.task) if answers else None
         self.ranks = {output.name: len(output.shape) for output in signature.outputs}
         self.samples = 0
         self.fault: str | None = None
         self.worst_feed: Arrays | None = None  # where a mismatch is then located
-        self.kept: list[tuple[Arrays, Arrays, Array | None]] | None = [] if keep_outputs else None
+        self.kept: list[tuple[Arrays, Arrays, Any]] | None = [] if keep_outputs else None
 
-    def add_batch(self, batch: Batch, reference: Arrays, output: Arrays) -> None:
-        self.add(batch.own_rows(batch.feed), batch.own_rows(reference), batch.own_rows(output), batch.labels)
+    @property
+    def is_sound(self) -> bool:
+        return not self.fault and not any(output.fault for output in self.outputs.values())
 
-    def add(self, feed: Arrays, reference: Arrays, output: Arrays, labels: Array | None) -> None:
-        count = len(next(iter(feed.values())))
+    def add(self, batch: Batch, reference: Arrays, output: Arrays) -> None:
+        signature, axes = self.signature, self.signature.batch_axes
+        size = signature.batch_size(batch.feed)
+        count = batch.count or size
         self.samples += count
         try:
             reference = match_names(reference, list(self.outputs), "the outputs")
@@ -127,17 +126,25 @@ class Tally:
         except VariantError as error:
             self.fault = str(error)
             return
-        mask, before = real_tokens(feed), self.largest_error()
-        for name, tally in self.outputs.items():
-            if count == 1 and reference[name].ndim < self.ranks[name]:  # the model's squeeze() took the batch
-                reference[name] = reference[name][None]
+        for name in self.outputs:
             if self._squeezed(name, reference[name], output[name]):
                 output[name] = output[name].reshape(reference[name].shape)
-            tally.add(reference[name], output[name], labels, mask)
+        reference, output = (signature.output_rows(each, size, count) for each in (reference, output))
+        rows = replace(
+            batch, feed={name: a[:count] for name, a in as_rows(batch.feed, axes).items()}, count=count
+        )
+        expected, found = self.task.paired(reference, output) if self.task else (reference, output)
+        mask, before = real_tokens(rows.feed), self.largest_error()
+        for name, tally in self.outputs.items():
+            tally.add(expected[name], found[name], mask)
         if self.largest_error() > before:
-            self.worst_feed = feed
+            self.worst_feed = batch.feed if signature.fixed_batch else as_taken(rows.feed, axes)
+        if self.is_sound:
+            moves = [judge.add(rows, reference, output) for judge in self.judges]
+            if self.changes:
+                self.changes.add(rows, reference, output, moves[0] if self.task else None)
         if self.kept is not None:
-            self.kept.append((reference, output, labels))
+            self.kept.append((reference, output, batch.labels))
 
     def _squeezed(self, name: str, reference: Array, output: Array) -> bool:
         """Whether they differ only by free axes of size 1, which squeeze() drops and a file may keep."""

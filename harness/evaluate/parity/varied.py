@@ -11,6 +11,7 @@ from harness.evaluate.parity.rules import Magnitudes
 from harness.evaluate.parity.tally import Tally
 from harness.inputs.data.variations import Variation, Variations
 from harness.records import SizeRange
+from harness.tasks.base import Batch
 
 ROUNDINGS = 30  # how many times the effect of jittering the input that a whole network's rounding may have
 
@@ -40,8 +41,8 @@ class VariedCheck:
         return None if isinstance(answer, str) else answer
 
     def tally(self, feed: Arrays, expected: Arrays, found: Arrays) -> Tally:
-        tally = Tally(self.variations.signature)
-        tally.add(feed, expected, found, None)
+        tally = Tally(self.variations.signature, answers=False)
+        tally.add(Batch(feed), expected, found)
         return tally
 
     def chosen(self, size_range: SizeRange | None, exact: bool) -> list[Variation]:

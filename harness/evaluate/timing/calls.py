@@ -92,6 +92,8 @@ def _clock_cost() -> float:
 
 def _aligned(array: Array) -> Array:
     """A copy on a cache line, so that no variant is luckier with its input than another."""
+    if array.dtype.hasobject:
+        return array
     room = np.empty(array.nbytes + 64, np.uint8)
     offset = -room.ctypes.data % 64
     aligned = room[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def measure_serving(
             teams = (tuple(copies), (threaded,))
             passes = schedule.alternate(teams, serve, seconds / len(feeds), order, perf_counter)
             by_copies, by_threads = (float(np.median([each[team] for each in passes])) for team in teams)
-            rates = {"copies_per_second": by_copies, "threads_per_second": by_threads}
+            rates: dict[str, Any] = {"copies_per_second": by_copies, "threads_per_second": by_threads}
             rows.append(Serving(variant=loadable.file.name, batch=batch, cores=cores, **rates))
     return rows
 

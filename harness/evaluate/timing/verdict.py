@@ -133,19 +133,22 @@ def slowdowns(rows: Sequence[Timing], limit_percent: float) -> list[str]:
     faults = [(row, fault) for row in rows if (fault := _gate(row, limit_percent))]
     limit = f"--max-slowdown is {limit_percent:g}"
     return [
-        f"{row.variant} {fault} at batch {row.batch}, threads {row.threads}; {limit}" for row, fault in faults
+        f"{row.variant} {fault} at batch {row.batch}, threads {row.threads}"
+        + (f", length {row.sequence_length}; {limit}" if row.sequence_length else f"; {limit}")
+        for row, fault in faults
     ]
 
 
-def noise(measurement: Measurement) -> Noise:
-    rounds = [passes for past in measurement.rounds.values() for passes in past]
+def noise(measurements: Sequence[Measurement]) -> Noise:
+    cells = [past for measurement in measurements for past in measurement.rounds.values()]
+    rounds = [passes for past in cells for passes in past]
     pairs = [pair for passes in rounds for pair in pairwise(passes)]
     steps = [abs(math.log(b[key].median / a[key].median)) for a, b in pairs for key in a.keys() & b.keys()]
     watched = [s.clean for passes in rounds for each in passes for s in each.values() if s.waited is not None]
     return Noise(
         slice_spread=float(np.median(steps)) if steps else 0,
         disturbed_share=1 - float(np.mean(watched)) if watched else None,
-        processes=max(map(len, measurement.rounds.values())),
-        timing_seconds=measurement.seconds,
-        extra_seconds=measurement.extra_seconds,
+        processes=max(map(len, cells)),
+        timing_seconds=sum(each.seconds for each in measurements),
+        extra_seconds=sum(each.extra_seconds for each in measurements),
     )

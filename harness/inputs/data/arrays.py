@@ -2,21 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from harness.core import Array, Arrays, InputError, limits, nearest
-from harness.inputs.data.images import PictureSamples
+from harness.core import Array, Arrays, InputError, nearest
 from harness.inputs.data.labels import label_by_value
+from harness.inputs.data.media.images import PictureSamples
+from harness.inputs.data.media.pixels import Scaling, pipelines
 from harness.inputs.data.model_inputs import ModelInputs
-from harness.inputs.data.pixels import Scaling, pipelines, visible
-from harness.inputs.data.samples import Samples, digest
+from harness.inputs.data.sample_axes import Shared, by_sample
+from harness.inputs.data.samples import IDENTITY, Samples, digest
 from harness.inputs.sources.facts import InputSpec
+from harness.tasks.preprocessing.decoding import visible
 
 LABEL_NAMES = ("labels", "label")
 CHANNEL_COUNTS = (1, 3, 4)
@@ -44,26 +46,27 @@ class Column:
 class ArraySamples(Samples):
     columns: dict[str, Column]
     value_range: tuple[float, float] | None = None
-    lines: list[int] | None = None  # of a table
+    lines: Sequence[int] | None = None  # of a table
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).stored)
 
-    def read(self, rows: Array) -> Arrays:
-        return {name: column.read(rows) for name, column in self.columns.items()}
+    def prepare(self, rows: Array) -> tuple[Arrays, None]:
+        return {name: column.read(rows) for name, column in self.columns.items()}, None
 
     def place(self, row: int) -> str:
         return f"{self.source}, row {self.lines[row]}" if self.lines else super().place(row)
 
-    def identities(self) -> list[bytes]:
+    def identities(self) -> Array:
         step = max(1, SCAN_BYTES // max(1, 4 * sum(math.prod(c.shape) for c in self.columns.values())))
-        found: list[bytes] = []
+        found = np.zeros(len(self), IDENTITY)
         for start in range(0, len(self), step):
             rows = slice(start, start + step)
             chunks = [column.read(rows) for column in self.columns.values()]
             for (name, column), chunk in zip(self.columns.items(), chunks, strict=True):
-                self._check(name, column, column.stored[rows], chunk, start)
-            found += [digest(*sample) for sample in zip(*chunks, strict=True)]
+                if column.dtype != "object":
+                    self._check(name, column, column.stored[rows], chunk, start)
+            found[rows] = [digest(*sample) for sample in zip(*chunks, strict=True)]
         return found
 
     def _check(self, name: str, column: Column, stored: Array, read: Array, start: int) -> None:
@@ -94,59 +97,69 @@ class PictureArray(PictureSamples):
         return visible(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
+def _reading(
+    matched: list[tuple[InputSpec, Any]], source: str, model: ModelInputs, lines: Sequence[int] | None
+) -> Iterator[Samples]:
+    if len(matched) == 1 and _holds_pictures(*matched[0], model):
+        yield from _picture_readings(*matched[0], source, model)
+        return
+    axes = {spec.name: None if isinstance(array, Shared) else spec.batch_axis for spec, array in matched}
+    choices = [list(_columns(spec, array, source, model)) for spec, array in matched]
+    for columns in itertools.islice(itertools.product(*choices), MOST_READINGS):
+        scaling = next((vars(column.scaling) for column in columns if column.scaling), {})
+        named = {spec.name: column for (spec, _), column in zip(matched, columns, strict=True)}
+        plain = ArraySamples(
+            source=source, columns=named, preprocessing=scaling, lines=lines, batch_axes=axes
+        )
+        yield replace(plain, value_range=model.facts.value_range)
+
+
 def read_arrays(
-    stored: Mapping[str, Any], source: str, model: ModelInputs, lines: list[int] | None = None
+    stored: Mapping[str, Any], source: str, model: ModelInputs, lines: Sequence[int] | None = None
 ) -> list[Samples]:
     arrays, taken = dict(stored), {spec.name for spec in model.inputs if spec.required}
     label_name = next((name for name in arrays if name.lower() in LABEL_NAMES and name not in taken), None)
     if label_name is None and len(arrays) == 2 and len(taken) <= 1:  # the customary x and y
         label_name = next((name for name in arrays if name.lower() == "y" and name not in taken), None)
     labels = arrays.pop(label_name) if label_name else None
-    _check_lengths(stored, arrays, source)
-    matched = _match(arrays, source, model)
+    if not arrays:
+        raise InputError(f"{source} holds no samples")
     readings: list[Samples] = []
-    if len(matched) == 1 and _holds_pictures(*matched[0], model):
-        readings += _picture_readings(*matched[0], source, model)
-    else:
-        choices = [list(_columns(spec, array, source, model)) for spec, array in matched]
-        for columns in itertools.islice(itertools.product(*choices), MOST_READINGS):
-            scaling = next((vars(column.scaling) for column in columns if column.scaling), {})
-            named = {spec.name: column for (spec, _), column in zip(matched, columns, strict=True)}
-            plain = ArraySamples(source=source, columns=named, preprocessing=scaling, lines=lines)
-            readings.append(replace(plain, value_range=model.facts.value_range))
+    for matched in _matches(arrays, source, model):
+        for spec, array in matched:
+            if array.dtype.kind not in ("fiubUO" if spec.dtype == "object" else "fiub"):
+                raise InputError(f"{source}: {spec.name} holds {array.dtype}, not numbers")
+        readings += _reading(
+            by_sample(matched, {label_name: labels} if label_name else {}, source), source, model, lines
+        )
     for reading in readings:
         reading.classes = model.classes
-        if labels is not None:
+        if labels is not None and model.wants_labels:
             label_by_value(reading, labels[:], model)
     return readings
 
 
-def _check_lengths(stored: Mapping[str, Any], inputs: Mapping[str, Any], source: str) -> None:
-    lengths = {name: array.shape[0] if array.shape else 0 for name, array in stored.items()}
-    if not inputs or not any(lengths.values()):
-        raise InputError(f"{source} holds no samples")
-    if len(set(lengths.values())) > 1:
-        listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise InputError(f"{source}: the arrays differ in their number of samples: {listed}")
-    limits.refuse_past(limits.SAMPLES, max(lengths.values()), source, "samples")
-    for name, array in inputs.items():
-        if array.dtype.kind not in "fiub":
-            raise InputError(f"{source}: {name or 'the array'} holds {array.dtype}, not numbers")
-
-
-def _match(arrays: Mapping[str, Any], source: str, model: ModelInputs) -> list[tuple[InputSpec, Any]]:
+def _matches(arrays: Mapping[str, Any], source: str, model: ModelInputs) -> list[list[tuple[InputSpec, Any]]]:
+    """Each way to pair the arrays with inputs."""
     specs = {spec.name: spec for spec in model.inputs}
-    if len(arrays) == 1 and not arrays.keys() & specs.keys() and sum(s.required for s in specs.values()) < 2:
-        return [(model.only_input(source), next(iter(arrays.values())))]
+    required = [name for name, spec in specs.items() if spec.required]
+    if len(arrays) == 1 and not arrays.keys() & specs.keys() and len(required) < 2:
+        ((name, array),) = arrays.items()
+        in_a_dict = model.inner_names([name]).values() if name and not model.options.input_shape else ()
+        return [[(spec, array)] for spec in (model.only_input(source), *in_a_dict)]
     if not specs:
-        return [(InputSpec(name), array) for name, array in arrays.items()]
+        return [[(InputSpec(name), array) for name, array in arrays.items()]]
+    if len(required) == 1 and all(re.fullmatch(r"arr_\d+", name) for name in arrays):  # saved by position
+        arrays = {f"{required[0]}.{name[4:]}": array for name, array in arrays.items()}
+    if not arrays.keys() <= specs.keys() and model.inner_names(arrays):
+        specs = {spec.name: specs.get(spec.name, spec) for spec in model.opened(arrays)}
     if missing := [name for name, spec in specs.items() if spec.required and name not in arrays]:
         found = ", ".join(name or "one without a name" for name in arrays)
         raise InputError(f"{source} has no array for the input {', '.join(missing)}; it has {found}")
     if extra := [name for name in arrays if name not in specs]:
         known = nearest(extra[0], [*specs, "labels"])
         raise InputError(f"{source}: the model has no input {extra[0]!r}; {known}")
-    return [(spec, arrays[name]) for name, spec in specs.items() if name in arrays]
+    return [[(spec, arrays[name]) for name, spec in specs.items() if name in arrays]]
 
 
 def _holds_pictures(spec: InputSpec, array: Any, model: ModelInputs) -> bool:
@@ -160,14 +173,13 @@ def _holds_pictures(spec: InputSpec, array: Any, model: ModelInputs) -> bool:
     return len(sample) == 3 and (sample[0] in CHANNEL_COUNTS or sample[2] in CHANNEL_COUNTS)
 
 
-def _picture_readings(spec: InputSpec, array: Any, source: str, model: ModelInputs) -> list[PictureArray]:
+def _picture_readings(spec: InputSpec, array: Any, source: str, model: ModelInputs) -> list[Samples]:
     sample = array.shape[1:]
     first = len(sample) == 3 and sample[0] in CHANNEL_COUNTS
     if first and sample[2] in CHANNEL_COUNTS and sample != spec.shape:
         raise InputError(f"{source}: samples of shape {sample} could have their channels first or last")
-    reading = partial(PictureArray, source=source, stored=array, channels_first=first, input_name=spec.name)
     ways = pipelines(model, lambda: sample[1:] if first else sample[:2])
-    return [reading(pipeline=pipeline, preprocessing=pipeline.described()) for pipeline in ways]
+    return [PictureArray(source=source, stored=array, channels_first=first, pipeline=way) for way in ways]
 
 
 def _columns(spec: InputSpec, array: Any, source: str, model: ModelInputs) -> Iterator[Column]:

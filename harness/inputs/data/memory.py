@@ -1,17 +1,14 @@
 """Data handed over in Python: arrays, tensors, a Dataset or a DataLoader."""
 
 import sys
-import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from harness.core import Array, InputError, limits
-from harness.inputs.data.array_files import ArrayFile
+from harness.core import Array, InputError
 from harness.inputs.data.model_inputs import ModelInputs
+from harness.inputs.data.spools import spool_arrays
 
 DATASET_BATCH = 32
 
@@ -20,10 +17,19 @@ def _array(value: Any) -> Array:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
+def _flattened(parts: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """What lies in an inner dict is named `outer.inner`."""
+    for name, value in parts.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", _array(value)
+
+
 def named_arrays(batch: Any, model: ModelInputs) -> dict[str, Array]:
     """From an array, a mapping, or a tuple of the inputs with the labels after them."""
     if isinstance(batch, Mapping):
-        return {str(name): _array(value) for name, value in batch.items()}
+        return dict(_flattened(batch))
     if not isinstance(batch, tuple | list) or not batch or np.isscalar(batch[0]):
         return {"": _array(batch)}
     is_list_of_arrays = isinstance(batch[0], list) and batch[0] and hasattr(batch[0][0], "shape")
@@ -54,27 +60,5 @@ def gather(data: Any, model: ModelInputs) -> Mapping[str, Any]:
         return _spool(data, model)
 
 
-def _spool(batches: Iterable[Any], model: ModelInputs) -> dict[str, ArrayFile]:
-    """One pass over the batches, into files, so that they need not fit in memory."""
-    folder = Path(tempfile.mkdtemp(dir=model.scratch))
-    headers: dict[str, dict[str, Any]] = {}
-    files: dict[str, Any] = {}
-    with ExitStack() as open_files:
-        for batch in batches:
-            for name, array in named_arrays(batch, model).items():
-                if name not in files:
-                    files[name] = open_files.enter_context((folder / f"{len(files)}.npy").open("wb"))
-                    headers[name] = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(array[:0]))
-                    np.lib.format.write_array_header_1_0(files[name], headers[name])
-                count, *sample = headers[name]["shape"]
-                if list(array.shape[1:]) != sample:
-                    message = f"the batches of {name} hold samples of {sample} and of {array.shape[1:]}"
-                    raise InputError(message)
-                files[name].write(np.ascontiguousarray(array, headers[name]["descr"]).tobytes())
-                headers[name]["shape"] = (count + len(array), *sample)
-                limits.refuse_past(limits.SAMPLES, count + len(array), "the data", "samples")
-                limits.refuse_past(limits.ARRAY_BYTES, files[name].tell(), "the data")
-        for name, file in files.items():  # NumPy leaves room in a header for the count to grow
-            file.seek(0)
-            np.lib.format.write_array_header_1_0(file, headers[name])
-    return {name: ArrayFile(Path(file.name), name) for name, file in files.items()}
+def _spool(batches: Iterable[Any], model: ModelInputs) -> Mapping[str, Any]:
+    return spool_arrays((named_arrays(batch, model) for batch in batches), model.scratch, "the data")

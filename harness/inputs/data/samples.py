@@ -1,7 +1,7 @@
 """Samples, and a split of them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,13 +9,37 @@ from typing import Any
 import numpy as np
 
 from harness.core import Array, Arrays
+from harness.core.batch_axes import BatchAxes, as_taken
+from harness.tasks.base import Batch
+from harness.tasks.preprocessing.stored import Steps
+
+IDENTITY = "S16"
+Shapes = dict[str, list[int]]
 
 
 def digest(*parts: Any) -> bytes:
     hasher = hashlib.blake2b(digest_size=16)
     for part in parts:
-        hasher.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).tobytes())
+        if not isinstance(part, bytes):
+            array = np.ascontiguousarray(part)
+            part = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+        hasher.update(part)
     return hasher.digest()
+
+
+class Annotations:
+    """Labels that are read as they are needed: masks, boxes, tags or texts."""
+
+    task: Any = None  # the one that such labels show
+
+    def __getitem__(self, row: int) -> Any:
+        raise NotImplementedError
+
+    def identity(self) -> bytes:
+        raise NotImplementedError
+
+    def fit(self, class_count: int | None, by_number: bool) -> None:
+        """Once the model's outputs are known. `by_number`: it gives each class the data's own number."""
 
 
 @dataclass(kw_only=True)
@@ -24,17 +48,28 @@ class Samples:
 
     source: str
     labels: Array | None = None
+    annotations: Annotations | None = None
+    groups: Array | None = None  # rows with the same one stay together
     classes: list[str] | None = None
+    class_numbers: list[int] | None = None  # that the data gives them
+    steps: Steps | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    table_columns: dict[str, list[str]] = field(default_factory=dict)
+    batch_axes: BatchAxes = field(default_factory=dict)
+    ragged_axes: dict[str, dict[int, str]] = field(default_factory=dict)  # along which samples differ in size
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def read(self, rows: Array) -> Arrays:
+    def prepare(self, rows: Array) -> tuple[Arrays, Sequence[Any] | None]:
+        """With the batch first in every input, and what the preprocessing says of each row."""
         raise NotImplementedError
 
-    def identities(self) -> list[bytes]:
+    def read(self, rows: Array) -> Arrays:
+        return self.prepare(rows)[0]
+
+    def identities(self) -> Array:
         """A digest of each sample. This reads every one, so it also finds a bad one."""
         raise NotImplementedError
 
@@ -42,16 +77,18 @@ class Samples:
         """Where a person finds this sample."""
         return f"{self.source}, sample {row + 1}"
 
+    def example_length(self) -> int | None:
+        """The ragged size at which a model is exported, where a sample's own would not do."""
+        return None
 
-@dataclass(frozen=True)
-class Batch:
-    feed: Arrays
-    labels: Array | None
-    count: int  # the rows past this only fill the batch
+    @property
+    def is_labelled(self) -> bool:
+        return self.labels is not None or self.annotations is not None
 
-    def own_rows(self, arrays: Arrays) -> Arrays:
-        size = (len(next(iter(self.feed.values()))),)
-        return {name: a[: self.count] if a.shape[:1] == size else a for name, a in arrays.items()}
+    def drop_labels(self, why: str | None = None) -> None:
+        if why and self.is_labelled:
+            self.notes.append(f"The labels were not used: {why}.")
+        self.labels = self.annotations = None
 
 
 @dataclass
@@ -74,13 +111,26 @@ class Split:
     def first(self, count: int) -> "Split":
         return Split(self.samples, self.rows[:count], f"{self.hash}:{min(count, len(self))}")
 
+    def read(self, count: int, start: int = 0) -> Arrays:
+        """Exactly this many samples, repeated where there are too few, with the batch first."""
+        return self.samples.read(self.rows.take(range(start, start + count), mode="wrap"))
+
     def take(self, count: int) -> Arrays:
-        """Exactly this many samples, repeated where there are too few."""
-        return self.samples.read(np.resize(self.rows, count))
+        """The same, as the model takes them."""
+        return as_taken(self.read(count), self.samples.batch_axes)
 
     def batches(self, size: int, full: bool = False) -> Iterator[Batch]:
+        samples = self.samples
         for start in range(0, len(self), size):
             rows = self.rows[start : start + size]
-            labels = None if self.samples.labels is None else self.samples.labels[rows]
-            filler = np.resize(self.rows, size - len(rows) if full else 0)
-            yield Batch(self.samples.read(np.concatenate([rows, filler])), labels, len(rows))
+            filler = self.rows.take(range(size - len(rows) if full else 0), mode="wrap")
+            feed, origins = samples.prepare(np.concatenate([rows, filler]))
+            labels: Any = None if samples.labels is None else samples.labels[rows]
+            yield Batch(
+                as_taken(feed, samples.batch_axes),
+                labels if samples.annotations is None else [samples.annotations[row] for row in rows],
+                len(rows),
+                origins and origins[: len(rows)],
+                None if samples.groups is None else samples.groups[rows],
+                [samples.place(row) for row in rows.tolist()],
+            )

@@ -1,118 +1,114 @@
-"""Lines of text, or a table with a `text` column, for a model that has a tokenizer."""
+"""Texts and pairs of texts, for a model that has a tokenizer."""
 
-import csv
-import itertools
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from harness.core import Array, Arrays, InputError, limits
-from harness.core.storage import read_text
-from harness.inputs.data.arrays import LABEL_NAMES
-from harness.inputs.data.labels import label_by_name, label_by_value
+from harness.core import Array, Arrays, InputError
 from harness.inputs.data.model_inputs import ModelInputs
-from harness.inputs.data.samples import Samples, digest
-from harness.inputs.data.tables import ROWS_SNIFFED, Row, split_rows
-from harness.inputs.sources.processors import tokenizer
+from harness.inputs.data.samples import IDENTITY, Samples, digest
+from harness.inputs.data.tables.listing import Listing, group_numbers
+from harness.inputs.data.tables.roles import find_roles
+from harness.inputs.data.tables.table import Table, key, unpacked
+from harness.inputs.sources.facts import InputSpec
+from harness.tasks.preprocessing.text import Part, Text, TextSteps, Tokens
 
-TEXT_HEADINGS = ("text", "sentence")
-TABLE_SUFFIXES = (".csv", ".tsv")
-LONGEST_BY_DEFAULT = 512
+EXAMPLE_LENGTH = 64
+PARTS_BY_NAME: dict[str, Part] = {"pad": "padding", "mask": "mask", "type|segment": "types", "len": "lengths"}
+OPTIONAL_NAMES = re.compile(r"(attention_|.*padding_)?mask|lengths?")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(kw_only=True)
 class TextSamples(Samples):
-    texts: list[str]
-    lines: list[int]
-    processor: str
-    dtypes: dict[str, str]
-    required: list[str]
-    longest: int
-    fixed_length: bool
+    texts: Sequence[Text]
+    lines: Sequence[int]
+    steps: TextSteps
 
     def __len__(self) -> int:
         return len(self.texts)
 
-    def read(self, rows: Array) -> Arrays:
-        tokens = tokenizer(self.processor)(
-            [self.texts[row] for row in rows],
-            padding="max_length" if self.fixed_length else "longest",
-            truncation=True,
-            max_length=self.longest,
-            return_token_type_ids="token_type_ids" in self.required or None,
-            return_tensors="np",
-        )
-        return {name: tokens[name].astype(dtype) for name, dtype in self.dtypes.items() if name in tokens}
+    def prepare(self, rows: Array) -> tuple[Arrays, list[Tokens]]:
+        return self.steps([self.texts[row] for row in rows])
 
-    def identities(self) -> list[bytes]:
-        return [digest(text.encode()) for text in self.texts]
+    def identities(self) -> Array:
+        joined = (text if isinstance(text, str) else "\0".join(text) for text in self.texts)
+        return np.fromiter((digest(text.encode()) for text in joined), IDENTITY)
 
     def place(self, row: int) -> str:
         return f"{self.source}, row {self.lines[row]}"
 
+    def example_length(self) -> int:
+        return min(EXAMPLE_LENGTH, self.steps.longest)
 
-def from_texts(texts: list[str], lines: list[int], source: str, model: ModelInputs) -> TextSamples:
-    if model.processor is None:
-        message = f"{source} is text, but the model has no tokenizer; name one with --processor hf:NAME"
-        raise InputError(message)
-    if not texts:
-        raise InputError(f"{source} holds no text")
-    limits.refuse_past(limits.SAMPLES, len(texts), source, "lines")
-    fixed = model.inputs[0].fixed_shape
-    own_limit = tokenizer(model.processor).model_max_length
-    longest = fixed[0] if fixed else own_limit if own_limit <= limits.SEQUENCE_LENGTH else LONGEST_BY_DEFAULT
-    return TextSamples(
-        source=source,
-        texts=texts,
-        lines=lines,
-        processor=model.processor,
-        dtypes={spec.name: spec.dtype or "int64" for spec in model.inputs},
-        required=[spec.name for spec in model.inputs if spec.required],
-        longest=longest,
-        fixed_length=fixed is not None,
-        classes=model.classes,
-        preprocessing={"tokenizer": type(tokenizer(model.processor)).__name__, "truncated_at": longest},
-    )
+    @property
+    def are_pairs(self) -> bool:
+        return not isinstance(self.texts[0], str)
 
 
-def read_text_file(path: Path, model: ModelInputs) -> list[Samples]:
-    text = read_text(path)
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-        return [from_texts(list(lines.values()), list(lines), str(path), model)]
-    for separator in "\t;|,":
-        for line, header in itertools.islice(split_rows(text, separator, str(path)), ROWS_SNIFFED):
-            headings = [cell.lower() for cell in header]
-            if set(headings) & set(TEXT_HEADINGS) and (len(headings) > 1 or separator == ","):
-                rows = {n: cells for n, cells in _rows(text, separator, str(path)) if n > line}
-                return [_from_rows(rows, headings, path, model)]
-    raise InputError(f"{path} has no column named text; plain lines of text go in a .txt file")
+def _part(spec: InputSpec) -> Part | None:
+    return next((part for words, part in PARTS_BY_NAME.items() if re.search(words, spec.name.lower())), None)
 
 
-def _rows(text: str, separator: str, source: str) -> list[Row]:
-    """Tab-separated text is often saved without quoting, and its quotation marks are then its own."""
-    try:
-        return list(split_rows(text, separator, source, strict=separator == "\t"))
-    except InputError:
-        if separator != "\t":
-            raise
-        return list(split_rows(text, separator, source, quoting=csv.QUOTE_NONE))
+def _input_parts(steps: TextSteps, model: ModelInputs) -> dict[str, tuple[Part, str]]:
+    """What each of the model's own inputs holds, going by its name."""
+    taken = [
+        s for s in model.inputs if s.required or s.name in steps.inputs or OPTIONAL_NAMES.fullmatch(s.name)
+    ]
+    ids = [spec.name for spec in taken if not _part(spec)]
+    if len(ids) > 1:
+        raise InputError(
+            f"a tokenizer gives ids, their mask and their types, but the model takes {' and '.join(ids)}"
+        )
+    parts: dict[str, tuple[Part, str]] = {} if ids else {model.only_input("text").name: ("ids", "int64")}
+    for spec in taken:
+        part = _part(spec) or "ids"
+        parts[spec.name] = part, spec.dtype or ("bool" if part == "padding" else "int64")
+    return parts
 
 
-def _from_rows(rows: dict[int, list[str]], headings: list[str], path: Path, model: ModelInputs) -> Samples:
-    for line, cells in rows.items():
-        if len(cells) != len(headings):
-            message = f"{path}, row {line} has {len(cells)} values, where the header has {len(headings)}"
-            raise InputError(message)
-    columns = {heading: [cells[index] for cells in rows.values()] for index, heading in enumerate(headings)}
-    texts = next(columns[heading] for heading in TEXT_HEADINGS if heading in columns)
-    samples = from_texts(texts, list(rows), str(path), model)
-    if labels := next((columns[heading] for heading in LABEL_NAMES if heading in columns), None):
-        try:
-            numbers = np.array(labels, np.float64)
-        except ValueError:
-            label_by_name(samples, labels, model)
-        else:
-            label_by_value(samples, numbers, model)
-    return samples
+def text_steps(model: ModelInputs, source: str) -> list[TextSteps]:
+    if (steps := model.processors.text) is None:
+        advice = model.processors.problem or "name one with --processor hf:NAME"
+        raise InputError(f"{source} is text, but the model has no tokenizer; {advice}")
+    if fixed := model.inputs and model.inputs[0].fixed_shape:
+        steps = replace(steps, longest=fixed[0], fixed_length=True)
+    steps = model.task.text_steps(steps) if model.task else steps
+    as_a_dict = [steps] if model.inner_names(steps.inputs) or not model.inputs else []
+    return [replace(steps, inputs=_input_parts(steps, model)), *as_a_dict]
+
+
+def _text(cell: Any, heading: str) -> str:
+    words = unpacked(cell) if key(heading) in ("tokens", "words") else cell
+    if isinstance(words, list) and key(heading) in ("tokens", "words"):
+        cell = " ".join("".join(str(word).split()) or "_" for word in words)
+    if cell is None or cell != cell:
+        raise InputError(f"{heading} is missing")
+    if not isinstance(cell, str | int | float):
+        raise InputError(f"{heading} holds a {type(cell).__name__}, not a text")
+    return SURROGATE.sub("\N{REPLACEMENT CHARACTER}", str(cell))  # half an emoji, where a text was cut
+
+
+def read_texts(table: Table, model: ModelInputs) -> list[Samples]:
+    ways, roles = text_steps(model, table.source), find_roles(table, model, "text")
+    columns = [*roles["text"], *roles.get("text_pair", ())]
+
+    def sample(cells: list[Any]) -> Any:
+        texts = tuple(_text(cells[column], table.name(column)) for column in columns)
+        return texts if len(texts) > 1 else texts[0]
+
+    listing = Listing.of(table, roles, model, sample)
+    first = TextSamples(source=table.source, texts=listing.samples, lines=listing.lines, steps=ways[0])
+    first.classes, first.preprocessing = model.classes, ways[0].described()
+    listing.complete(first, model)
+    if first.groups is None and first.are_pairs and (model.task_name == "rank" or model.facts.one_score):
+        first.groups = group_numbers(text[0] for text in listing.samples)
+    return [replace(first, steps=steps, ragged_axes=_ragged_axes(steps)) for steps in ways]
+
+
+def _ragged_axes(steps: TextSteps) -> dict[str, dict[int, str]]:
+    along = [name for name, (part, _) in steps.inputs.items() if part != "lengths" and not steps.fixed_length]
+    return {name: {0: "sequence"} for name in along}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core import ACTIVATIONS_PER_INPUT, Array, Arrays, Budget
+from harness.core.batch_axes import as_taken
 from harness.core.conditions import BATCH, Sizes, describe_sizes
 from harness.inputs.data.samples import Split
 from harness.records import Signature
@@ -35,21 +36,32 @@ class Variations:
         self.signature = signature
         sample_bytes = max(split.sample_bytes, signature.output_bytes)
         count = ROWS.count(weight_bytes + ACTIVATIONS_PER_INPUT * sample_bytes)
-        rows = split.take(count)
+        rows = split.read(count)
+        # What has no batch axis is a setting, and stays as it is.
+        self.settings = {
+            name: rows.pop(name)[0, ...] for name, axis in signature.batch_axes.items() if axis is None
+        }
         self.padding = Padding(rows)
         self.rows = self.padding.unpadded(rows)
         finite = [
             name for name, array in self.rows.items() if array.dtype.kind == "f" and np.isfinite(array).all()
         ]
         self.continuous = [name for name in finite if name not in self.padding.masks]
-        self.usual = signature.sizes_of(resized(self.rows, signature.timed_shapes))
+        self.usual = signature.sizes_of(self._as_taken(resized(self.rows, signature.usual_shapes)))
+        self.axes = [
+            axis for axis, places in signature.free_axes.items() if axis != BATCH and places[0][0] in rows
+        ]
         if BATCH in self.usual:
             self.usual[BATCH] = count
+
+    def _as_taken(self, rows: Arrays) -> Arrays:
+        feed = as_taken(rows, self.signature.batch_axes) | self.settings
+        return {each.name: np.asarray(feed[each.name], order="C") for each in self.signature.inputs}
 
     def usual_ones(self) -> list[Variation]:
         """Those that any model is checked on."""
         found = [Variation(self.usual, side, calibrated=True) for side in self.padding.sides]
-        axes = [axis for axis in self.usual if axis != BATCH]
+        axes = self.axes
         side: Side = "right" if self.padding.sides else "none"
 
         def scaled(factor: float) -> Sizes:
@@ -69,16 +81,17 @@ class Variations:
 
     def feed(self, variation: Variation) -> Arrays:
         sizes, random = variation.sizes, np.random.default_rng(0)
-        inputs = self.signature.inputs
-        shapes = {each.name: [n if isinstance(n, int) else sizes[n] for n in each.shape] for each in inputs}
-        rows = {name: array.take(range(shapes[name][0]), 0, mode="wrap") for name, array in self.rows.items()}
-        feed = resized(rows, {name: shape[1:] for name, shape in shapes.items()})
+        inputs, count = self.signature.inputs, self.signature.fixed_batch or sizes[BATCH]
+        shapes = {
+            each.name: [n if isinstance(n, int) else sizes[n] for n in each.sample_shape] for each in inputs
+        }
+        rows = {name: array.take(range(count), 0, mode="wrap") for name, array in self.rows.items()}
+        feed = resized(rows, shapes)
         for name in {*self.continuous, *self.padding.sequences} & set(feed):
             feed[name] = _refilled(feed[name], rows[name], random)
         for name in self.continuous:
             feed[name] = feed[name] * feed[name].dtype.type(variation.factor)
-        padded = self.padding.padded(feed, variation.padding)
-        return {name: np.ascontiguousarray(array) for name, array in padded.items()}
+        return self._as_taken(self.padding.padded(feed, variation.padding))
 
     def jittered(self, feed: Arrays) -> Arrays:
         """What rounding alone could make of these inputs."""

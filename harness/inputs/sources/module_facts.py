@@ -4,26 +4,30 @@ import functools
 import hashlib
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from harness.core.storage import file_hash
+from harness.inputs.sources.declared import Declared, declared_inputs
 from harness.inputs.sources.facts import Facts, InputSpec
-from harness.inputs.sources.hub_facts import add_facts
+from harness.inputs.sources.hub_facts import add_facts, add_image_size
+from harness.inputs.sources.processors import read_processors
 from harness.runtimes.base import ModuleSource
 from harness.runtimes.torch.loading.modules import shared_network
 from harness.runtimes.torch.loading.network import Network
 from harness.runtimes.torch.loading.user_code import is_library
 
 
-def read_facts(source: ModuleSource) -> Facts:
+def read_facts(source: ModuleSource, prompt: str | None = None) -> Facts:
     network = shared_network(source)
     inputs = [InputSpec(name) for name in network.required]
     facts = Facts(inputs + [InputSpec(name, required=False) for name in network.optional])
+    facts.takes_containers = network.program is None
     if network.program is not None:
         _add_program_facts(facts, network)
     if type(network.module).__module__.startswith("transformers."):
-        add_facts(facts, network.module)
+        _add_hub_facts(facts, network.module, prompt)
     digest = hashlib.sha256()
     stored = network.module.state_dict()
     for key, value in (_unstored_tensors(network.module) | stored).items():
@@ -36,6 +40,14 @@ def read_facts(source: ModuleSource) -> Facts:
         digest.update(part.encode())
     facts.fingerprint = digest.hexdigest()
     return facts
+
+
+def _add_hub_facts(facts: Facts, model: Any, prompt: str | None) -> None:
+    add_facts(facts, model)
+    if place := model.config.name_or_path:
+        facts.processors = read_processors(place, prompt, model.config, model.main_input_name)
+    if not (facts.processors and facts.processors.takes_pictures):
+        add_image_size(facts, model.config)
 
 
 def _unstored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -57,11 +69,14 @@ def _is_setting(value: object) -> bool:
 
 def _add_program_facts(facts: Facts, network: Network) -> None:
     examples = {node.name: node.meta.get("val") for node in network.program.graph.nodes}
-    facts.inputs = []
-    for name in network.required:
-        batch, *sizes = (size if isinstance(size, int) else str(size) for size in examples[name].shape)
-        facts.inputs.append(InputSpec(name, str(examples[name].dtype).removeprefix("torch."), tuple(sizes)))
-        facts.fixed_batch = batch if isinstance(batch, int) else None
+    declared = {
+        name: Declared(
+            str(examples[name].dtype).removeprefix("torch."),
+            tuple(size if isinstance(size, int) else str(size) for size in examples[name].shape),
+        )
+        for name in network.required
+    }
+    facts.inputs, facts.fixed_batch = declared_inputs(declared)
 
 
 @functools.cache  # once for each model: what this worker imports later, to train it, is no part of it
@@ -93,4 +108,9 @@ def _code(source: ModuleSource, network: Network) -> list[str]:
         for member in vars(kind).values()
         if (code := getattr(member, "__code__", None))
     ]
-    return [*settings, *methods, *_file_hashes(source.location, frozenset(homes))]
+    return [
+        *settings,
+        *filter(None, [source.arguments]),
+        *methods,
+        *_file_hashes(source.location, frozenset(homes)),
+    ]

@@ -15,7 +15,10 @@ from harness.runtimes.torch.loading.by_name import HUB_PREFIX, find_module
 
 def resolve(model: Any, options: Options, scratch: Path) -> NamedModel:
     def named(label: str, identity: object, name: str, source: Any, **parts: Any) -> NamedModel:
+        if options.model_args and not (source and source.form == "python"):
+            raise InputError("--model-args is for a class or function, as in net.py:Net")
         module = source and source.with_weights(options.weights, options.weights_key, options.seed)
+        module = module and module.built_with(options.model_args, options.task, options.prompt)
         return NamedModel(label, str(identity), options.name or folder_name(name), module, **parts)
 
     if not isinstance(model, str | os.PathLike | None):

@@ -26,7 +26,7 @@ def _levels(reference: Iterable[Arrays], found: Iterable[Arrays]) -> dict[str, f
     tallies: dict[str, OutputTally] = {}
     for expected, got in zip(reference, found, strict=True):
         for name in expected:
-            tallies.setdefault(name, OutputTally("embeddings")).add(expected[name], got[name], None, None)
+            tallies.setdefault(name, OutputTally()).add(expected[name], got[name])
     return {name: 0 if tally.fault else tally.sqnr_db for name, tally in tallies.items()}
 
 

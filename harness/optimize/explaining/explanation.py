@@ -30,8 +30,8 @@ def explain_speed(workspace: Workspace, exported: Exported, loadable: Loadable, 
     assert loadable.target.path is not None
     names = exported.model.label, loadable.file.name
     paths = loadable.target.path, exported.folder / FP32_FILE
-    feed, free_batch = exported.data.feed(cell.batch), not exported.data.signature.fixed_batch
-    return workspace.workers.main.call(speed.explain_speed, *names, *paths, feed, cell.threads, free_batch)
+    feed, signature = exported.data.feed(cell.batch), exported.data.signature
+    return workspace.workers.main.call(speed.explain_speed, *names, *paths, feed, cell.threads, signature)
 
 
 def add_accuracy(workspace: Workspace, exported: Exported, explanation: Explanation) -> Explanation:
@@ -57,6 +57,7 @@ def explain_briefly(
     chosen = next((running[variant.name] for variant in BY_PREFERENCE if variant.name in running), None)
     if not chosen or not results.timings or not (exported.folder / FP32_FILE).exists():
         return None
+    results = results.at_length(results.lengths[-1])
     cell = Cell(max(t.batch for t in results.timings), min(t.threads for t in results.timings))
     imported = workspace.workers.main.submit(import_for_good, speed.explain_speed.__module__)
     meanwhile()

@@ -20,7 +20,7 @@ from harness.graph.names import layer_of
 from harness.graph.operands import optional
 from harness.graph.reading import read_outline
 from harness.graph.saving import one_node_model
-from harness.graph.session import session_options
+from harness.graph.session import as_given, session_options
 from harness.runtimes import Target
 from harness.runtimes.onnxruntime.load import load
 
@@ -112,7 +112,7 @@ def _events(
         runs = clean = 0
         while runs < wanted or (2 * clean < wanted and runs < MOST_RUNS_FACTOR * wanted):
             lost_share = process_facts.watch_cpu()
-            session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
+            session.run(None, as_given(session, feed))
             runs, clean = runs + 1, clean + ((lost_share() or 0) <= DISTURBED_PAST)
         events: dict[str, list[dict]] = defaultdict(list)
         for event in json.loads(Path(session.end_profiling()).read_bytes(), strict=False):

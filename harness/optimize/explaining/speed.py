@@ -15,7 +15,7 @@ from harness.graph.reading import precision, read_outline
 from harness.graph.saving import one_node_model
 from harness.optimize.explaining.findings import denormal_findings, speed_findings
 from harness.optimize.explaining.profile import Profile, call_seconds, profile_file
-from harness.records import Explanation, LayerCost
+from harness.records import Explanation, LayerCost, Signature
 
 PEAK_ROWS, PEAK_WIDTH = 480, 256  # fills the kernels' tiles, and stays in the cache
 
@@ -39,11 +39,13 @@ def peak_rates(threads: int) -> dict[str, float]:
     return {"FP32": floating, "INT8": max(convolution, rate("QLinearMatMul", rows, integers))}
 
 
-def layer_macs(fp32: Path, feed: Arrays, free_batch: bool) -> Counter[str]:
+def layer_macs(fp32: Path, feed: Arrays, signature: Signature) -> Counter[str]:
     """For the whole batch, in the order of the graph."""
     graph, macs = read_outline(fp32).graph, Counter[str]()
-    batch = len(next(iter(feed.values()))) if free_batch else 1
-    shapes = costs.measure_shapes(fp32, graph, {n: a[:1] for n, a in feed.items()} if free_batch else feed)
+    batch = 1 if signature.fixed_batch else signature.batch_size(feed)
+    shapes = costs.measure_shapes(
+        fp32, graph, feed if signature.fixed_batch else signature.first_rows(feed, 1)
+    )
     for node in graph:
         macs[layer_of(node.name or "")] += batch * costs.macs(node, shapes)
     return macs
@@ -56,11 +58,11 @@ def _kernel(profile: Profile, layer: str) -> str:
 
 
 def explain_speed(
-    model: str, variant: str, path: Path, fp32: Path, feed: Arrays, threads: int, free_batch: bool
+    model: str, variant: str, path: Path, fp32: Path, feed: Arrays, threads: int, signature: Signature
 ) -> Explanation:
     plain = profile_file(fp32, fp32, feed, threads)
     profile = plain if path == fp32 else profile_file(path, fp32, feed, threads)
-    macs, peaks = layer_macs(fp32, feed, free_batch), peak_rates(threads)
+    macs, peaks = layer_macs(fp32, feed, signature), peak_rates(threads)
     plain_times, times, layers = plain.by_layer(), profile.by_layer(), []
     for name in dict.fromkeys(["(input)", *macs]):
         if name not in times and name not in plain_times:  # fused away in both
@@ -81,7 +83,7 @@ def explain_speed(
     return Explanation(
         model=model,
         variant=variant,
-        batch=len(next(iter(feed.values()))),
+        batch=signature.batch_size(feed),
         threads=threads,
         fp32_us=plain.microseconds,
         variant_us=profile.microseconds,

@@ -65,7 +65,7 @@ class CalibrationRows:
             return (pickle.loads(file.read_bytes()) for file in self.batch_files)
         signature, size = self.varied.signature, CALIBRATION_BATCH.count(self.rows.sample_bytes)
         if signature.other_shapes:  # samples may be padded to the longest in a batch
-            size = min(size, MOST_PADDED_TOGETHER)
+            size = min(size, 1 if signature.padding_matters else MOST_PADDED_TOGETHER)
         fixed = signature.fixed_batch
         return (batch.feed for batch in self.rows.batches(fixed or size, bool(fixed)))
 

@@ -8,10 +8,10 @@ from harness.core.options import Options
 from harness.evaluate.parity import rules
 from harness.evaluate.parity.tally import Tally
 from harness.evaluate.parity.varied import VariedCheck
-from harness.inputs.data.samples import Batch
 from harness.inputs.data.variations import Variations
 from harness.records import VariantResult
 from harness.runtimes.base import Target
+from harness.tasks.base import Batch
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ def run_reference(
 def mismatch(loader: str, target: Target, result: VariantResult) -> str | None:
     (reference,), attempt = _references, pkgutil.resolve_name(loader)(target, machine.usable_cores()).attempt
     varied, usual = reference.varied, result.parity.magnitudes if result.parity else {}
-    tally = Tally(varied.variations.signature)
+    tally = Tally(varied.variations.signature, answers=False)
     for batch, expected in reference.answers:
         found = attempt(batch.feed)
         if isinstance(expected, str) or isinstance(found, str):
             return found if isinstance(found, str) else str(expected)
-        tally.add_batch(batch, expected, found)
+        tally.add(batch, expected, found)
     parity = rules.judge({0: tally}, result.is_fp32, varied.options, tally.samples + 1, usual)
     if not parity.passed:
         return parity.failures[0]

@@ -11,6 +11,7 @@ from harness.core.workers.process import WorkerModule
 from harness.evaluate.parity.check import Checker
 from harness.inputs.model_data import read_data, sample_outputs
 from harness.inputs.settings import to_settings
+from harness.inputs.sources.library import LibraryTextSteps
 from harness.inputs.stages import Model, ModelData, Workspace
 from harness.inputs.training.checkpoints import needs_checkpoint, score_checkpoint, trained
 from harness.optimize.exporting import builders, files, reuse
@@ -23,6 +24,7 @@ from harness.records import Check, Inspection, Manifest, SizeRange, VariantFile,
 from harness.runtimes.base import FP32_FILE, Target, Variant
 from harness.runtimes.onnxruntime import ORT_FP32
 from harness.runtimes.registry import find_variant
+from harness.tasks.preprocessing.stored import FILE_NAME, as_json
 
 if TYPE_CHECKING:
     from harness.graph import compatibility
@@ -58,6 +60,12 @@ def _refuse_lost_weights(model: Model, old: Manifest) -> None:
     if weights and (old.settings["model"] == model.identity or old.model == model.label):
         made = f"{model.export_folder} was exported with --weights {weights}"
         raise InputError(f"{made}, and this run has none. Give --weights again, or another --name")
+
+
+def _stored_steps(data: ModelData) -> str | None:
+    """None for preprocessing that is code."""
+    steps = data.splits.test.samples.steps
+    return as_json(steps) if steps and not isinstance(steps, LibraryTextSteps) else None
 
 
 class _Update:
@@ -198,6 +206,10 @@ class _Update:
         manifest.set_aside, manifest.oldest_onnxruntime = old.set_aside, manifest.newest_need()
         stored = [folder.path / name for name in files.owned(manifest.variants)]
         in_place = all(file.exists() and file.samefile(self.staging / file.name) for file in stored)
+        if steps := _stored_steps(self.data):
+            manifest.preprocessing_file, present = FILE_NAME, folder.path / FILE_NAME
+            (self.staging / FILE_NAME).write_text(steps, encoding="utf-8")
+            in_place &= present.is_file() and present.read_bytes() == (self.staging / FILE_NAME).read_bytes()
         if in_place and manifest.model_dump() == old.model_dump():
             return []
         tuned = {result.key: "it can no longer be checked" for result in old.variants if result.is_tuned}

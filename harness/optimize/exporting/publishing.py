@@ -8,6 +8,7 @@ from harness.core.output_folder import OutputFolder
 from harness.core.storage import file_hash, value_hash
 from harness.optimize.exporting import files
 from harness.records import Manifest, SetAside
+from harness.tasks.preprocessing.stored import FILE_NAME
 
 SET_ASIDE = "set-aside"
 
@@ -18,8 +19,10 @@ def publish(
     """`reasons` has, by variant, why a tuned file has to go. Returns a note on each one set aside."""
     before = old.variants
     staged = {file.name for file in staging.iterdir() if (folder.path / file.name).exists()}
-    folder.refuse_to_replace(staged - {*files.owned(before), Manifest.file_name})
+    folder.refuse_to_replace(staged - {*files.owned(before), Manifest.file_name, old.preprocessing_file})
     leaving = set(files.owned(before)) - set(files.owned(new.variants)) | staged
+    if old.preprocessing_file and not new.preprocessing_file:
+        leaving.add(FILE_NAME)
     moves: dict[str, str] = {}
     set_aside = []
     for result in before:

@@ -30,11 +30,11 @@ EVIDENCE_WEIGHTS = Budget(2**30, FEWEST_SAMPLES, 20_000)  # bytes of weights tim
 
 def hashes(model: Model, data: ModelData) -> Hashes:
     options, versions = model.options, machine.versions()
-    tensors = [tensor.model_dump() for tensor in data.signature.inputs]
+    tensors = [tensor.model_dump(exclude_defaults=True) for tensor in data.signature.inputs]
     libraries = [versions.get(name) for name in FILE_LIBRARIES]
     calibration = data.splits.train.first(calibration_count(model, data))
     tolerances = options.atol, options.min_sqnr, options.max_drop, options.max_class_drop
-    rules = *tolerances, data.signature.output_kinds
+    rules = *tolerances, data.signature.output_kinds, data.signature.task
     metric = options.metric and digest(cloudpickle.dumps(options.metric)).hex()
     return Hashes(
         source=model.facts.fingerprint,

@@ -27,28 +27,30 @@ def _feeds(split: Split, size: int, full: bool) -> Iterator[Arrays]:
 
 
 def _table(
-    worker: Worker, model: Model, example: Arrays, feeds: Callable[[], Iterable[Arrays]]
+    worker: Worker, model: Model, data: ModelData, feeds: Callable[[], Iterable[Arrays]]
 ) -> LayerTable:
+    example = data.typical
+    batch = data.signature.batch_size(example)
     try:
         if model.module:
-            return worker.call(torch_layers.layer_table, model.module, example, feeds)
+            return worker.call(torch_layers.layer_table, model.module, example, batch, feeds)
         assert model.runnable is not None
-        return worker.call(onnx_layers.layer_table, model.runnable, example, feeds)
+        return worker.call(onnx_layers.layer_table, model.runnable, example, batch, feeds)
     except VariantError as error:
         raise InputError(f"{model.label} cannot be inspected: {error}") from None
 
 
 def inspect_model(workspace: Workspace, model: Model, data: ModelData, with_data: bool) -> Inspection:
-    table, signature = _table(workspace.workers.main, model, data.example, tuple), data.signature
+    table, signature = _table(workspace.workers.main, model, data, tuple), data.signature
     macs = sum(layer.macs for layer in table.layers)
     stability = None
     if with_data:
         split = data.rows_to_fit.first(WATCHED.count(macs))
         size = proving_batches(signature, split, model.facts.weight_bytes)[0]
         feeds = partial(_feeds, split, size, bool(signature.fixed_batch))
-        table = _table(workspace.workers.main, model, data.example, feeds)
+        table = _table(workspace.workers.main, model, data, feeds)
         logits = [name for name, kind in signature.output_kinds.items() if kind == "logits"]
-        if logits and [len(tensor.shape) for tensor in signature.inputs] == [4]:
+        if logits and [(len(tensor.shape), tensor.batch_axis) for tensor in signature.inputs] == [(4, 0)]:
             probe = Probe(workspace, model)
             stability = shift_stability(lambda feed: (probe.run(feed) or {})[logits[0]], feeds())
             if stability < WARN_SHIFT:

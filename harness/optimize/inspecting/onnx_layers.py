@@ -43,11 +43,11 @@ def _parameter_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
     return node.inputs
 
 
-def layer_table(path: Path, example: Arrays, feeds: Callable[[], Iterable[Arrays]]) -> LayerTable:
+def layer_table(path: Path, example: Arrays, batch: int, feeds: Callable[[], Iterable[Arrays]]) -> LayerTable:
     """The activations are watched on `feeds`."""
     graph = read_outline(path).graph
     shapes, live = costs.measure_shapes(path, graph, example), costs.activations(graph)
-    batch, table = len(next(iter(example.values()))), LayerTable()
+    table = LayerTable()
     stored = [(value, value.const_value) for value in graph.initializers.values() if value.const_value]
     uncounted = {value: t for value, t in stored if len(t.shape) and t.dtype.name not in ("INT64", "BOOL")}
     carried: dict[Any, list[ir.Value]] = {v: [v] for v in uncounted}  # the weights behind a constant

@@ -169,10 +169,12 @@ class _Tracer(TorchDispatchMode):
             torch.backends.mha.set_fastpath_enabled(fast_attention)
 
 
-def layer_table(source: ModuleSource, example: Arrays, feeds: Callable[[], Iterable[Arrays]]) -> LayerTable:
+def layer_table(
+    source: ModuleSource, example: Arrays, batch: int, feeds: Callable[[], Iterable[Arrays]]
+) -> LayerTable:
     """The activations are watched on `feeds`."""
     network = shared_network(source)
-    tracer = _Tracer(network.module, len(next(iter(example.values()))))
+    tracer = _Tracer(network.module, batch)
     tracer.trace(network, example)
     table = tracer.table
     if tracer.uncounted:

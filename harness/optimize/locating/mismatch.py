@@ -28,7 +28,7 @@ def _few_rows(feed: Arrays, model: Model, data: ModelData) -> Arrays:
     is_small = sum(array.nbytes for array in feed.values()) <= KEPT_WHOLE_BYTES
     if data.signature.fixed_batch or (is_small and model.facts.weight_bytes < SMALL_MODEL_BYTES):
         return feed
-    return {name: array[:2] for name, array in feed.items()}
+    return data.signature.first_rows(feed, 2)
 
 
 def locate_mismatches(

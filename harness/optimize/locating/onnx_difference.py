@@ -15,8 +15,8 @@ INTEGERS = "_quantized"  # onnxruntime's name for a value in operator form
 
 
 def differs(expected: Array, found: Array, atol: float, min_sqnr: float | None = None) -> bool:
-    tally = OutputTally("embeddings")
-    tally.add(expected.reshape(1, -1), found.reshape(1, -1), None, None)
+    tally = OutputTally()
+    tally.add(expected.reshape(1, -1), found.reshape(1, -1))
     if min_sqnr is not None:
         return bool(tally.fault) or tally.sqnr_db < min_sqnr
     return bool(tally.fault) or tally.max_error > atol * tally.scale

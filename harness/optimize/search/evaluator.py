@@ -15,7 +15,7 @@ from harness.evaluate.parity.tally import Tally
 from harness.evaluate.parity.varied import VariedCheck
 from harness.graph.passes.base import Site
 from harness.graph.passes.catalog import REWRITES
-from harness.inputs.data.samples import Batch, Split
+from harness.inputs.data.samples import Split
 from harness.inputs.data.variations import Variations
 from harness.inputs.stages import ModelData
 from harness.optimize.search.builder import CandidateBuilder
@@ -24,6 +24,7 @@ from harness.optimize.search.journal import Journal
 from harness.optimize.search.pair_timer import CHALLENGER, CHAMPION, Contest, PairTimer
 from harness.records import Cell, Parity
 from harness.runtimes.onnxruntime import ORT_FP32
+from harness.tasks.base import Batch
 
 # The margin, so that what passes here passes on the test split too. A count of right answers is the noisiest.
 MARGIN_DB, COUNTED_DROP_SHARE, SMOOTH_DROP_SHARE = 1.0, 0.5, 0.8
@@ -34,9 +35,9 @@ class RewriteFault(UserWarning):
     """A programming error cost the search a candidate. The project's tests make this an error."""
 
 
-def _with_margin(options: Options, parity: Parity) -> Options:
+def _with_margin(options: Options, parity: Parity, tally: Tally) -> Options:
     share = SMOOTH_DROP_SHARE
-    if parity.top1_agreement is not None or options.metric:
+    if options.metric or not all(judge.is_smooth for judge in tally.judges):
         share = 1 if (parity.sqnr_db or 0) >= NO_MARGIN_NEEDED_DB else COUNTED_DROP_SHARE
     return options.changed(min_sqnr=options.min_sqnr + MARGIN_DB, max_drop=options.max_drop * share)
 
@@ -131,11 +132,11 @@ class Evaluator:
         tally, ready = Tally(self.signature, self.options.metric is not None), self.builder.ready
         outputs = self._outputs(candidate, count, always)
         for (batch, output), expected in zip(outputs, self._reference[count], strict=True):
-            tally.add_batch(batch, expected, output)
+            tally.add(batch, expected, output)
         exact = ready[candidate.ready].result.is_fp32 if candidate.ready else not candidate.recipe
         parity = rules.judge({self.batch: tally}, exact, self.options, count)
         if parity.passed and candidate.recipe:  # the plain files need no margin
-            strict = rules.judge({self.batch: tally}, False, _with_margin(self.options, parity), count)
+            strict = rules.judge({self.batch: tally}, False, _with_margin(self.options, parity, tally), count)
             if not strict.passed:
                 parity.passed, parity.failures = False, ["passes, but with too little margin"]
         if parity.passed and candidate != FP32 and (exact or count == len(self.rows)):

@@ -32,12 +32,12 @@ MATRIX_OPERATORS = ["MatMul", "Gemm", "LSTM", "Attention"]
 class Feeds(quantization.CalibrationDataReader):
     def __init__(self, job: BuildJob, inputs: list[str]) -> None:
         self.feeds, self.inputs = job.calibration.feeds(), inputs
-        self.seen, self.total = 0, len(job.calibration)
+        self.seen, self.total, self.signature = 0, len(job.calibration), job.signature
 
     def get_next(self) -> Arrays | None:
         progress.tick(f"Calibrating: {min(self.seen, self.total)} of {self.total} samples")
         feed = next(self.feeds, None)
-        self.seen += len(next(iter(feed.values()))) if feed else 0
+        self.seen += self.signature.batch_size(feed) if feed else 0
         return feed and {name: feed[name] for name in self.inputs}
 
 

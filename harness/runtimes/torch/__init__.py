@@ -36,7 +36,7 @@ def _variant(
 ) -> Variant:
     def code(loading: Loading) -> str:
         lines = setup.format(path=loading.path) if file else loading.module_code + setup
-        arguments = "**tensors" if loading.by_name and not file else "*tensors.values()"
+        arguments = loading.arguments or "**tensors" if loading.by_name and not file else "*tensors.values()"
         return CODE.format(threads=loading.threads, setup=lines, tensor=tensor, arguments=arguments)
 
     details |= {"file": file, "builder": file and f"{__name__}.building.{module}:build", "loading_code": code}

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from harness.core import Unavailable
 from harness.runtimes.base import Runner, Target
@@ -10,8 +11,10 @@ from harness.runtimes.torch import eager
 from harness.runtimes.torch.loading.modules import load_network
 
 
-def _converted(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+def _converted(given: Any) -> Any:
+    if not isinstance(given, torch.Tensor):
+        return tree_map_only(torch.Tensor, _converted, given)
+    return given.contiguous(memory_format=torch.channels_last) if given.ndim == 4 else given
 
 
 @eager.on_threads

@@ -100,7 +100,7 @@ class BranchFinder:
 
     def _affordable(self, sizes: Sizes, allowance: int = 1) -> bool:
         small = math.prod(sizes.values()) <= allowance * self.most_values
-        return small and max(sizes.values()) <= LARGEST_SIZE_RUN
+        return small and max(sizes.values()) <= max(LARGEST_SIZE_RUN, 2 * max(self.sizes.values()))
 
     def _lines(self, branches: Sequence[Branch]) -> list[list[Sizes]]:
         """Sizes along each axis, and along all but the batch at once, through each example."""

@@ -26,6 +26,7 @@ class Builtin:
     recipe: TrainingRecipe
     normalize: Literal["unit", "raw"]
     value_range: tuple[float, float]
+    ink: bool = False  # it knows bright signs on black, so a drawing is made into one
     embedded_data: str | None = None  # "module:function" that returns inputs and labels
     embedded_data_name: str = ""
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import json
 import operator
 import random
 import sys
@@ -30,7 +31,7 @@ def load_network(source: ModuleSource) -> Network:
     np.random.seed(source.seed)
     torch.manual_seed(source.seed)
     try:
-        network = _LOADERS[source.form](source.location)
+        network = _LOADERS[source.form](source)
     except HarnessError:
         raise
     except (Exception, SystemExit) as error:
@@ -87,8 +88,22 @@ def _import_file(path: Path) -> Any:
     return sys.modules[name]
 
 
-def _from_python(location: str) -> Network:
-    place, _, attribute = location.rpartition(":")
+def _built(found: Any, source: ModuleSource) -> Any:
+    arguments = json.loads(source.arguments or "{}")
+    if isinstance(found, torch.nn.Module):
+        if arguments:
+            raise InputError(f"--model-args: {source.location} is a module that is already built")
+        return found
+    try:
+        inspect.signature(found).bind(**arguments)
+    except TypeError as error:
+        advice = """give its arguments with --model-args, as in '{"num_classes": 4}'"""
+        raise InputError(f"{source.location} cannot be called: {error}; {advice}") from None
+    return found(**arguments)
+
+
+def _from_python(source: ModuleSource) -> Network:
+    place, _, attribute = source.location.rpartition(":")
     sys.dont_write_bytecode = True  # nothing is written beside an input
     sys.path.append(str(Path.cwd()))
     home = _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
@@ -97,36 +112,35 @@ def _from_python(location: str) -> Network:
     except AttributeError:
         own = [name for name, x in vars(home).items() if getattr(x, "__module__", "") == home.__name__]
         raise InputError(f"{place} has no {attribute!r}; it defines {', '.join(own) or 'nothing'}") from None
-    return _network(found if isinstance(found, torch.nn.Module) else found(), location)
+    return _network(_built(found, source), source.location)
 
 
-def _from_pickle(location: str) -> Network:
+def _from_pickle(source: ModuleSource) -> Network:
     # Written by this run, from the caller's own live module.
-    return _network(torch.load(location, map_location="cpu", weights_only=False), "the module")
+    return _network(torch.load(source.location, map_location="cpu", weights_only=False), "the module")
 
 
-def _from_torchscript(location: str) -> Network:
-    module = torch.jit.load(location, map_location="cpu")
+def _from_torchscript(source: ModuleSource) -> Network:
+    module = torch.jit.load(source.location, map_location="cpu")
     _, *parameters = module.forward.schema.arguments
     required = [parameter.name for parameter in parameters if not parameter.has_default_value()]
     optional = [parameter.name for parameter in parameters if parameter.has_default_value()]
     return Network(module, required, optional, len(required))
 
 
-def _from_program(location: str) -> Network:
-    with Path(location).open("rb") as file:
+def _from_program(source: ModuleSource) -> Network:
+    with Path(source.location).open("rb") as file:
         program = torch.export.load(file)
     module: Any = program.module()
     module.train = module.eval = lambda mode=True: module  # an exported graph has one mode, and refuses both
-    args, _ = program.call_spec.in_spec.children()
     names = [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
-    return Network(module, names, [], args.num_children, program)
+    return Network(module, names, program=program)
 
 
-def _from_hub(location: str) -> Network:
+def _from_hub(source: ModuleSource) -> Network:
     from harness.runtimes.torch.loading import hub_model  # transformers is optional
 
-    return _network(hub_model.load(location), location)
+    return _network(hub_model.load(source), source.location)
 
 
 _LOADERS = {

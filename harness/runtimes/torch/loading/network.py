@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from harness.runtimes.torch.loading.nesting import nested
 
 Tensors = dict[str, torch.Tensor]
 
@@ -22,10 +24,13 @@ class Network:
     positional: int = 0  # how many of the required ones go by position
     program: Any = None  # the ExportedProgram of a .pt2 file
 
-    def arguments(self, tensors: Tensors) -> tuple[tuple[torch.Tensor, ...], Tensors]:
-        by_position = self.required[: self.positional] if self.required or self.optional else list(tensors)
-        by_name = {name: tensor for name, tensor in tensors.items() if name not in by_position}
-        return tuple(tensors[name] for name in by_position), by_name
+    def arguments(self, tensors: Tensors) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self.program is not None:
+            return tree_unflatten([tensors[name] for name in self.required], self.program.call_spec.in_spec)
+        if not self.required and not self.optional:
+            return tuple(tensors.values()), {}
+        by_name = nested(tensors, self.required, self.optional)
+        return tuple(by_name.pop(name) for name in self.required[: self.positional]), by_name
 
     def __call__(self, tensors: Tensors) -> Tensors:
         args, kwargs = self.arguments(tensors)
@@ -61,6 +66,8 @@ def tensors_in(values: Any) -> list[torch.Tensor]:
 
 def named_outputs(result: Any, inputs: Mapping[str, Any] | None = None) -> Tensors:
     """Each tensor in a result under its own name, which no input has."""
+    if isinstance(result, list) and len(result) == 1 and isinstance(result[0], Mapping):
+        result = result[0]  # one picture's detections
     outputs = dict(_walk(result, ""))
     return {f"{name}_out" if name in (inputs or ()) else name: tensor for name, tensor in outputs.items()}
 

@@ -1,0 +1,1 @@
+"""Pictures and sound in files, and the labels that go with them."""

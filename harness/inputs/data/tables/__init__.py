@@ -1,0 +1,1 @@
+"""Tables: delimited text, JSON and Parquet, read a row at a time."""
