@@ -85,6 +85,14 @@ class SignatureFinder:
         limits.refuse_past(limits.BATCH_BYTES // 8, int(size), "one sample")
         return shapes
 
+    def _example_shapes(self, free: FreeAxes) -> Shapes | None:
+        sizes = self.samples.example_sizes()
+        shapes = {
+            name: [sizes.get(free[name].get(axis, ""), size) for axis, size in enumerate(shape)]
+            for name, shape in shapes_of(self.rows).items()
+        }
+        return shapes if self.run(resized(self.rows, shapes)) else None
+
     def _timed_shapes(self, free: FreeAxes) -> Shapes:
         """Where they are not those of real batches."""
         shapes, lengths = shapes_of(self.rows), self.model.options.sequence_length or []
@@ -162,7 +170,7 @@ class SignatureFinder:
         timed, example = shapes_of(self.rows), None
         if real_batches:
             timed = shapes_of(samples.read(np.array([by_size[len(by_size) // 2]])))
-            example = self._at_length(free, length) if (length := samples.example_length()) else None
+            example = self._example_shapes(free) if for_export else None
         elif for_export:
             timed = self._timed_shapes(free)
         other, resized_outputs = self._other_shapes(free, example or timed) if for_export else (None, None)

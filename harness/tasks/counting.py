@@ -16,7 +16,13 @@ USELESS = 0.02  # a share under this could hardly fall
 
 
 def paired_metric(
-    name: str, reference: float, value: float, left_out: Sequence[float], least: float, **details: bool
+    name: str,
+    reference: float,
+    value: float,
+    left_out: Sequence[float],
+    least: float,
+    most: float = 1,
+    **details: bool,
 ) -> TaskMetric:
     """By the jackknife. `left_out` has the change without each fold, and `least` is what one sample moves.
 
@@ -25,9 +31,8 @@ def paired_metric(
     folds = len(left_out)
     variance = (folds - 1) * float(np.var(left_out)) + least**2
     reach = float(stdtrit(max(folds - 1, 1), 0.975)) * math.sqrt(variance)
-    return TaskMetric(
-        name=name, reference=reference, value=value, low=value - reach, high=value + reach, **details
-    )
+    low, high = max(value - reach, 0), min(value + reach, most)
+    return TaskMetric(name=name, reference=reference, value=value, low=low, high=high, **details)
 
 
 def f1_counts(truth: Array, found: Array) -> Array:
@@ -79,7 +84,8 @@ class CountingJudge(Judge):
         least = 0 if self.is_smooth else 1 / self.samples
         details = {"labelled": self.labelled, "is_share": self.is_share}
         reference, value = map(self.figure, total)
-        return paired_metric(self.names[self.labelled], reference, value, left_out, least, **details)
+        most = self.perfect or math.inf  # an error has no upper end
+        return paired_metric(self.names[self.labelled], reference, value, left_out, least, most, **details)
 
     def is_useless(self, figure: float) -> bool:
         return figure < USELESS

@@ -19,6 +19,7 @@ QUERIES, LISTS = "queries", "lists"
 YOLO, YOLO_WITH_OBJECTNESS, YOLO_FINAL = "yolo", "yolo with objectness", "yolo, suppressed"
 LEAST_SCORE, MOST_CANDIDATES, MOST_BOXES, MOST_IOU = 0.001, 3000, 100, 0.7
 MATCHING_IOU = 0.5
+FINDS_SOMETHING = 0.05
 CLEAR_MARGIN = 0.1  # from the score at which a box is shown
 RELATIVE_UP_TO = 2  # boxes that all end by this are shares of the picture
 
@@ -139,9 +140,25 @@ class Detect(Task):
             found.append(Detections(frame.to_picture(each.boxes), each.scores, each.classes).best(MOST_BOXES))
         return found
 
+    def _answering_queries(self, reference: Arrays, output: Arrays) -> tuple[Arrays, Arrays]:
+        """A query that finds nothing has no trained box. Each picture's best is kept whatever its score."""
+        boxes, logits = self.spec.outputs
+        if any(reference[name].shape != output[name].shape for name in (boxes, logits)):
+            return reference, output
+        objects = slice(-1 if self.spec.activation == "softmax" else None)
+        shares = [
+            activated(np.nan_to_num(each[logits]), self.spec.activation) for each in (reference, output)
+        ]
+        scores = np.maximum(*shares)[..., objects].max(-1)
+        kept = scores >= np.minimum(FINDS_SOMETHING, scores.max(-1, keepdims=True))
+        kept |= ~np.isfinite(output[boxes]).all(-1)
+        return reference | {boxes: reference[boxes][kept]}, output | {boxes: output[boxes][kept]}
+
     def paired(self, reference: Arrays, output: Arrays) -> tuple[Arrays, Arrays]:
         """Lists differ in length and order. A box that one side lacks has a score of zero there."""
         names = self.spec.outputs
+        if self.spec.layout == QUERIES:
+            return self._answering_queries(reference, output)
         if self.spec.layout != LISTS or reference[names[0]].ndim != 2:
             return reference, output
         if not all(np.isfinite(output[name]).all() for name in names):  # which is a fault of its own

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from harness.core import Array, Arrays
-from harness.records import Prediction, TaskMetric
+from harness.records import Prediction
 from harness.tasks.base import Batch, Clues, Task, as_table
 from harness.tasks.counting import CountingJudge
 from harness.tasks.logits import activated
@@ -70,11 +70,6 @@ class ErrorJudge(CountingJudge):
             return 0
         _, count, size = self.folds.sum(0)[0]
         return (value - reference) / max(reference, ROUNDING * size / count, 1e-300)
-
-    def metric(self) -> TaskMetric | None:
-        if metric := super().metric():
-            metric.low = max(metric.low, 0)
-        return metric
 
     def is_useless(self, figure: float) -> bool:
         return False

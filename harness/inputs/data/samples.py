@@ -77,9 +77,9 @@ class Samples:
         """Where a person finds this sample."""
         return f"{self.source}, sample {row + 1}"
 
-    def example_length(self) -> int | None:
-        """The ragged size at which a model is exported, where a sample's own would not do."""
-        return None
+    def example_sizes(self) -> dict[str, int]:
+        """Of the ragged axes. A model is exported at these, since a sample's own may be tiny or huge."""
+        return {}
 
     @property
     def is_labelled(self) -> bool:

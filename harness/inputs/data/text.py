@@ -41,8 +41,8 @@ class TextSamples(Samples):
     def place(self, row: int) -> str:
         return f"{self.source}, row {self.lines[row]}"
 
-    def example_length(self) -> int:
-        return min(EXAMPLE_LENGTH, self.steps.longest)
+    def example_sizes(self) -> dict[str, int]:
+        return {"sequence": min(EXAMPLE_LENGTH, self.steps.longest)}
 
     @property
     def are_pairs(self) -> bool:

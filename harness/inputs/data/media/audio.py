@@ -42,8 +42,8 @@ class AudioFiles(Samples):
     def identities(self) -> Array:
         return file_identities(self.files, self._identity, self.cache, "sound")
 
-    def example_length(self) -> int:
-        return self.steps.rate
+    def example_sizes(self) -> dict[str, int]:
+        return {"sequence": self.steps.rate}
 
 
 def audio_steps(model: ModelInputs) -> list[AudioSteps]:

@@ -28,6 +28,9 @@ class PictureSamples(Samples):
                 self.ragged_axes = {steps.input: {1: "height", 2: "width"}}
                 self.ragged_axes |= {steps.mask_input: {0: "height", 1: "width"}} if steps.mask_input else {}
 
+    def example_sizes(self) -> dict[str, int]:
+        return {"height": 256, "width": 320}
+
     def picture(self, row: int) -> Image.Image:
         raise NotImplementedError
 
