@@ -28,10 +28,10 @@ def figure(result, variant="ort-fp32"):
     return found.parity.task_metric.name, pytest.approx(found.parity.task_metric.value, abs=1e-6)
 
 
-def as_onnx(module, *sample):
+def as_onnx(module, *sample, outputs=None):
     """Quicker to judge than the module."""
     settings = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}, "dynamo": False}
-    torch.onnx.export(module.eval(), (torch.zeros(2, *sample),), "net.onnx", **settings)
+    torch.onnx.export(module.eval(), (torch.zeros(2, *sample),), "net.onnx", output_names=outputs, **settings)
     return "net.onnx"
 
 
@@ -123,6 +123,34 @@ def test_a_file_that_moves_the_boxes_is_rejected_without_labels():
     )
     assert "matched boxes is 0.00%" in results.variants[1].reason
     assert "set/images/" in results.report.read_text()
+
+
+class Queries(YoloHead):
+    """As DETR is. It moves the boxes of the cells that have ink, or of those that have none."""
+
+    def __init__(self, found=0.0, empty=0.0):
+        super().__init__()
+        self.found, self.empty = found, empty
+
+    def forward(self, x):
+        ink = nn.functional.avg_pool2d(x, CELL).flatten(2).transpose(1, 2)
+        boxes = self.boxes[:, : ROWS * COLUMNS].T / (CELL * torch.tensor([COLUMNS, ROWS] * 2))
+        moved = torch.where(ink.sum(2, keepdim=True) > 0, self.found, self.empty)
+        return nn.functional.pad(100 * ink - 8, (0, 1)), boxes + moved
+
+
+def test_only_the_boxes_of_queries_that_find_something_have_to_agree():
+    shifts = {"first": {}, "empty": {"empty": 0.002}, "found": {"found": 0.002}}
+    files = [
+        Path(
+            as_onnx(Queries(**shift), 3, ROWS * CELL, COLUMNS * CELL, outputs=["logits", "pred_boxes"])
+        ).rename(f"{name}.onnx")
+        for name, shift in shifts.items()
+    ]
+    data = digit_scenes.save("set", 40, "coco")
+    results = harness.compare(*files, data=data, normalize="unit", batch=1, **QUICK)
+    assert [each.status for each in results.variants] == ["ok", "ok", "rejected"]
+    assert figure(results, results.baseline) == ("mean average precision", 1)
 
 
 def table(name, headings, *columns):

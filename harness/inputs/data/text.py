@@ -39,7 +39,7 @@ class TextSamples(Samples):
         return np.fromiter((digest(text.encode()) for text in joined), IDENTITY)
 
     def place(self, row: int) -> str:
-        return f"{self.source}, row {self.lines[row]}"
+        return f"{self.source}, row {self.lines[row]}" if len(self) > 1 else self.source
 
     def example_sizes(self) -> dict[str, int]:
         return {"sequence": min(EXAMPLE_LENGTH, self.steps.longest)}
