@@ -22,15 +22,19 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from torch import nn
 
-TOKENIZER = "hf:sentence-transformers/all-MiniLM-L6-v2"
+TOKENIZER, GOOD = "hf:sentence-transformers/all-MiniLM-L6-v2", 2204  # and its token for that word
 ROWS, FILES, SIDE, CELL = 20_000, 1_000, 128, 16
 PICTURES = ["--normalize", "unit"]
 
 
-class Detector(nn.Conv2d):
+class Detector(nn.Module):
+    """A box for each cell of a grid, scored by its red and its green."""
+
     def forward(self, x):
-        head = super().forward(x).flatten(2).sigmoid()
-        return torch.cat([SIDE * head[:, :4], head[:, 4:]], 1)
+        scores = nn.functional.avg_pool2d(x[:, :2], CELL).flatten(2)
+        centres = torch.arange(CELL / 2, SIDE, CELL)
+        boxes = nn.functional.pad(torch.cartesian_prod(centres, centres), (0, 2), value=CELL).T
+        return torch.cat([boxes.expand(x.shape[0], -1, -1), scores], 1)
 
 
 class Mean(nn.Module):
@@ -55,10 +59,16 @@ def picture_model(module):
     return onnx_file(module, torch.zeros(2, 3, SIDE, SIDE))
 
 
+def with_weights(layer, weight, bias):
+    layer.weight.data[:], layer.bias.data[:] = torch.as_tensor(weight), torch.as_tensor(bias)
+    return layer
+
+
 def texts(suffix, scale):
     random, words = np.random.default_rng(0), __doc__.split()
     rows = [
-        {"text": " ".join(random.choice(words, 40)), "label": number % 2} for number in range(scale * ROWS)
+        {"text": " ".join([*random.choice(words, 40), ["bad", "good"][number % 2]]), "label": number % 2}
+        for number in range(scale * ROWS)
     ]
     if suffix == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), "data.parquet")
@@ -67,7 +77,11 @@ def texts(suffix, scale):
     else:
         lines = [["text", "label"], *([f'"{row["text"]}"', str(row["label"])] for row in rows)]
         Path(f"data.{suffix}").write_text("\n".join(map({"csv": ",", "tsv": "\t"}[suffix].join, lines)))
-    model = onnx_file(nn.Sequential(nn.Embedding(30522, 2), Mean()), torch.zeros(2, 8).long(), True)
+    table = torch.tensor([[1.0, 0]]).repeat(30522, 1)
+    table[GOOD, 1] = 1000
+    model = onnx_file(
+        nn.Sequential(nn.Embedding.from_pretrained(table), Mean()), torch.zeros(2, 8).long(), True
+    )
     return [model, "--data", f"data.{suffix}", "--processor", TOKENIZER]
 
 
@@ -75,7 +89,8 @@ def features(scale):
     values = np.random.default_rng(0).normal(size=(64, scale * ROWS))
     columns = {f"f{number}": column for number, column in enumerate(values)}
     pq.write_table(pa.table(columns | {"label": (values[0] > 0).astype(int)}), "data.parquet")
-    return [onnx_file(nn.Linear(64, 2), torch.zeros(2, 64)), "--data", "data.parquet"]
+    layer = with_weights(nn.Linear(64, 2), torch.eye(2, 64).flip(0), 0)
+    return [onnx_file(layer, torch.zeros(2, 64)), "--data", "data.parquet"]
 
 
 def sounds(suffix, scale):
@@ -83,8 +98,8 @@ def sounds(suffix, scale):
     for number in range(scale * FILES):
         wave = np.random.default_rng(number).uniform(-0.1, 0.1, 22050 + 20 * (number % FILES))
         soundfile.write(f"data/{number}.{suffix}", wave, 22050)
-        Path(f"data/{number}.txt").write_text("a b")
-    model = onnx_file(Frames(1, 4, 320, 320), torch.zeros(2, 16000), True)
+        Path(f"data/{number}.txt").write_text("a")
+    model = onnx_file(with_weights(Frames(1, 4, 320, 320), 0.01, [0, 9, 0, 0]), torch.zeros(2, 16000), True)
     options = ["--task", "transcribe", "--sample-rate", 16000, "--classes", "<blank>,a,b,|"]
     return [model, "--data", "data", *options]
 
@@ -101,15 +116,18 @@ def photographs(scale, folder_of=lambda _: "data/images"):
 
 def split_folders(scale):
     list(photographs(scale, lambda number: f"data/{'train' if number % 5 else 'val'}/{'ab'[number % 2]}"))
-    module = nn.Sequential(nn.Conv2d(3, 2, SIDE), nn.Flatten())
+    brightness = torch.tensor([1, -1])[:, None, None, None] / (3 * SIDE**2)  # the first is the brighter
+    module = nn.Sequential(with_weights(nn.Conv2d(3, 2, SIDE), brightness, [0, 0.9]), nn.Flatten())
     return [picture_model(module), "--data", "data", *PICTURES]
 
 
 def masks(scale):
     Path("data/masks").mkdir(parents=True)
     for number in photographs(scale):
-        Image.fromarray(np.tri(320, 480, number % 100, np.uint8)).save(f"data/masks/{number}.png")
-    return [picture_model(nn.Conv2d(3, 2, 1)), "--data", "data", *PICTURES]
+        is_red = np.array(Image.open(f"data/images/{number}.jpg"))[..., 0] > 127
+        Image.fromarray(is_red.astype(np.uint8)).save(f"data/masks/{number}.png")
+    red = torch.tensor([[0, 0, 0], [1, 0, 0]])[..., None, None]
+    return [picture_model(with_weights(nn.Conv2d(3, 2, 1), red, [0.5, 0])), "--data", "data", *PICTURES]
 
 
 def yolo(scale):
@@ -117,9 +135,9 @@ def yolo(scale):
     Path("data/classes.txt").write_text("a\nb")
     for number in photographs(scale):
         Path(f"data/labels/{number}.txt").write_text(
-            "\n".join(f"{n % 2} 0.{n + 2} 0.5 0.3 0.4" for n in range(7))
+            "\n".join(f"{n % 2} {(n + 0.5) / 8} 0.0625 0.125 0.125" for n in range(7))
         )
-    return [picture_model(Detector(3, 6, CELL, CELL)), "--data", "data", *PICTURES]
+    return [picture_model(Detector()), "--data", "data", *PICTURES]
 
 
 def coco(scale):
@@ -129,7 +147,7 @@ def coco(scale):
         {
             "image_id": image["id"],
             "category_id": 1 + n % 2,
-            "bbox": [40 * n, 90, 150, 130],
+            "bbox": [60 * n, 0, 60, 40],
             "segmentation": outline,
         }
         for image in images
@@ -139,7 +157,7 @@ def coco(scale):
     Path("data/boxes.json").write_text(
         json.dumps({"images": images, "annotations": boxes, "categories": categories})
     )
-    return [picture_model(Detector(3, 6, CELL, CELL)), "--data", "data/boxes.json", *PICTURES]
+    return [picture_model(Detector()), "--data", "data/boxes.json", *PICTURES]
 
 
 FORMS = {
@@ -152,7 +170,6 @@ FORMS = {
 def measure(make, scale):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        torch.manual_seed(0)
         arguments = ["export", *make(scale), "--variants", "ort-fp32"]
         return *command(*arguments), command(*arguments)[0]
 
