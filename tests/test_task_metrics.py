@@ -16,7 +16,7 @@ from sklearn import metrics
 from harness.records import Prediction, TaskSpec
 from harness.tasks.answer import _f1
 from harness.tasks.base import Batch
-from harness.tasks.boxes import TrueBoxes
+from harness.tasks.boxes import Detections, TrueBoxes, corners, iou, without_overlaps
 from harness.tasks.registry import task_of
 
 seeds = given(st.integers(0, 2**32))
@@ -162,9 +162,21 @@ def test_mean_average_precision(seed):
     corners, classes = random.uniform(10, 60, (15, 6, 2)), random.integers(0, 3, (15, 6, 1))
     boxes = np.concatenate([corners, corners + random.uniform(20, 30, corners.shape)], 2)
     truths = [TrueBoxes(b[:4], c[:4, 0], random.random(4) < 0.1) for b, c in zip(boxes, classes, strict=True)]
-    sides = [np.concatenate([b, random.random(classes.shape), classes], 2) for b in noisy(random, boxes)]
+    found, classes = np.tile(boxes, (1, 3, 1)), np.tile(classes, (1, 3, 1))  # three vie for each true box
+    sides = [np.concatenate([b, random.random(classes.shape), classes], 2) for b in noisy(random, found)]
     judge = judged("detect", truths, *sides, feed=np.zeros((15, 3, 100, 100)), layout="yolo, suppressed")
     assert_figures(judge, lambda heads: coco_precision(truths, heads), *sides)
+
+
+@pytest.mark.parametrize("count", [1, 7, 100])
+def test_a_box_is_suppressed_only_by_a_better_one_that_is_kept(count):
+    random = np.random.default_rng(count)
+    boxes, classes = corners(random.uniform(20, 40, (80, 4))), random.integers(0, 2, 80)
+    clashes, kept = (iou(boxes, boxes) > 0.5) & (classes[:, None] == classes), []
+    for box in range(80):
+        kept += [] if clashes[box, kept].any() else [box]
+    found = without_overlaps(Detections(boxes, -np.arange(80), classes), 0.5, count)
+    assert (-found.scores).tolist() == kept[:count]
 
 
 def test_a_reranker_whose_scores_are_close_but_out_of_order_loses():

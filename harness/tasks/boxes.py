@@ -33,22 +33,39 @@ def corners(centred: Array) -> Array:
     return np.hstack([centred[:, :2] - centred[:, 2:] / 2, centred[:, :2] + centred[:, 2:] / 2])
 
 
-def iou(first: Array, second: Array) -> Array:
+def _areas(boxes: Array) -> Array:
+    return np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(-1)
+
+
+def _shared_areas(first: Array, second: Array) -> Array:
     sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = np.maximum(sides, 0).prod(-1)
-    areas = [np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(-1) for boxes in (first, second)]
+    return np.maximum(sides, 0).prod(-1)
+
+
+def share_inside(first: Array, second: Array) -> Array:
+    return _shared_areas(first, second) / np.maximum(_areas(first)[:, None], 1e-30)
+
+
+def iou(first: Array, second: Array) -> Array:
+    shared = _shared_areas(first, second)
     same = (first[:, None] == second).all(-1)  # also where they have no area
-    return np.where(same, 1, shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-30))
+    return np.where(same, 1, shared / np.maximum(_areas(first)[:, None] + _areas(second) - shared, 1e-30))
 
 
 def without_overlaps(found: Detections, most_iou: float, count: int) -> Detections:
     """Non-maximum suppression within each class. They come with the best first."""
-    waiting, kept = np.arange(len(found.scores)), list[int]()
-    while len(waiting) and len(kept) < count:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        overlaps = iou(found.boxes[best : best + 1], found.boxes[waiting])[0] > most_iou
-        waiting = waiting[~(overlaps & (found.classes[waiting] == found.classes[best]))]
+    is_suppressed, kept = np.zeros(len(found.scores), bool), list[int]()
+    for start in range(0, len(found.scores), count):  # as many at once as may be needed
+        rows = start + np.flatnonzero(~is_suppressed[start : start + count])
+        overlaps = iou(found.boxes[rows], found.boxes) > most_iou
+        for row, overlapped in zip(
+            rows, overlaps & (found.classes[rows, None] == found.classes), strict=True
+        ):
+            if not is_suppressed[row] and len(kept) < count:
+                kept.append(int(row))
+                is_suppressed |= overlapped
+        if len(kept) == count:
+            break
     return found[np.array(kept, int)]
 
 

@@ -55,6 +55,20 @@ def become_copies(modules: list[str], descriptors: list[int]) -> None:
     os._exit(0)
 
 
+def answer(request: bytes, replies: BinaryIO) -> None:
+    try:
+        function, args, kwargs = pickle.loads(request)
+        del request  # a second copy of a batch
+        send(replies, "result", resolve_for_good(function)(*args, **kwargs))
+    except HarnessError as error:
+        send(replies, "error", error)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        # A full disk is no fault of the variant, and must stop the run before it replaces anything.
+        disk_full = isinstance(error, OSError) and error.errno in DISK_FULL
+        send(replies, "error", error if disk_full else UnexpectedError(describe(error)))
+
+
 def main() -> None:
     if sys.argv[1:]:
         become_copies(sys.argv.pop(1).split(","), [int(each) for each in sys.argv[1:]])
@@ -71,17 +85,7 @@ def main() -> None:
     if requests.peek(1) and sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     while requests.peek(1):
-        request = pickle.load(requests)
-        try:
-            function, args, kwargs = pickle.loads(request)
-            send(replies, "result", resolve_for_good(function)(*args, **kwargs))
-        except HarnessError as error:
-            send(replies, "error", error)
-        except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            # A full disk is no fault of the variant, and must stop the run before it replaces anything.
-            disk_full = isinstance(error, OSError) and error.errno in DISK_FULL
-            send(replies, "error", error if disk_full else UnexpectedError(describe(error)))
+        answer(pickle.load(requests), replies)
 
 
 if __name__ == "__main__":

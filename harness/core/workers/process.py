@@ -60,7 +60,7 @@ class Worker:
         # Pickled twice, so that a request which cannot be unpickled leaves the pipe in step.
         request = cloudpickle.dumps((f"{function.__module__}:{function.__name__}", args, kwargs))
         with contextlib.suppress(OSError, ValueError):  # the reply reports a dead worker
-            self._child.requests.write(pickle.dumps(request))
+            pickle.dump(request, self._child.requests)
             self._child.requests.flush()
         return Reply(self)
 

@@ -78,7 +78,7 @@ def _listed_medium(table: Table, model: ModelInputs) -> Medium | None:
 def _open_table(path: Path, model: ModelInputs) -> Table:
     suffix, encoding = path.suffix.lower(), model.options.encoding
     if suffix in PARQUET:
-        return structured.of_parquet(path)
+        return structured.of_parquet(path, model.scratch)
     if suffix in JSON:
         return structured.of_json(path, encoding)
     takes_text = model.medium == "text" or _takes_strings(model)

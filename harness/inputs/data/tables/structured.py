@@ -4,7 +4,6 @@ import itertools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -13,10 +12,12 @@ import ijson
 
 from harness.core import InputError, describe, limits
 from harness.core.storage import open_text
+from harness.inputs.data.spools import Spool
 from harness.inputs.data.tables.table import ROWS_SNIFFED, Table
 
 LIST_NAMES = ("data", "images", "annotations")
 PARQUET_BATCH_BYTES = 2**20
+COLUMNS_AT_ONCE, MOST_PARTS = 4, 100
 Record = tuple[int, Any]
 
 
@@ -120,7 +121,7 @@ def _reading_parquet(path: Path) -> Iterator[Any]:
     import pyarrow.parquet  # slow to import
 
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=PARQUET_BATCH_BYTES, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
             yield file
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(
@@ -128,14 +129,31 @@ def _reading_parquet(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _parquet_rows(path: Path, size: int) -> Iterator[list[Any]]:
+def _cells(column: Any) -> list[Any]:
+    import pyarrow
+
+    if pyarrow.types.is_decimal(column.type):
+        return [cell if cell is None else float(cell) for cell in column.to_pylist()]
+    is_plain = pyarrow.types.is_floating(column.type) or pyarrow.types.is_integer(column.type)
+    return list(column.to_numpy().tolist() if is_plain and not column.null_count else column.to_pylist())
+
+
+def _parquet_columns(path: Path, names: list[str], size: int) -> Iterator[list[tuple[Any, ...]]]:
     with _reading_parquet(path) as file:
-        for batch in file.iter_batches(size, use_threads=False):
-            for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                yield [float(cell) if isinstance(cell, Decimal) else cell for cell in cells]
+        for batch in file.iter_batches(size, columns=names, use_threads=False):
+            yield list(zip(*map(_cells, batch.columns), strict=True))
 
 
-def of_parquet(path: Path) -> Table:
+def _parquet_rows(path: Path, names: list[str], size: int, scratch: Path) -> Iterator[list[Any]]:
+    """Arrow holds a few megabytes for each column that it reads, so a wide table is read in parts."""
+    step = max(COLUMNS_AT_ONCE, len(names) // MOST_PARTS)
+    first, *others = (_parquet_columns(path, names[n : n + step], size) for n in range(0, len(names), step))
+    parts = [first, *(Spool(batches, scratch, str(path)) for batches in others)]
+    for cells in zip(*map(itertools.chain.from_iterable, parts), strict=True):
+        yield list(itertools.chain(*cells))
+
+
+def of_parquet(path: Path, scratch: Path) -> Table:
     with _reading_parquet(path) as file:
         schema, details = file.schema_arrow, file.metadata
     limits.refuse_past(limits.SAMPLES, details.num_rows, str(path), "rows")
@@ -146,4 +164,7 @@ def of_parquet(path: Path) -> Table:
         json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     )
     names = {name: found for name, feature in features.items() if (found := _class_names(feature))}
-    return Table(str(path), schema.names, enumerate(_parquet_rows(path, size), 1), path.parent, names)
+    if not schema.names or len(set(schema.names)) < len(schema.names):
+        raise InputError(f"{path} needs columns, each with a name of its own")
+    rows = enumerate(_parquet_rows(path, schema.names, size, scratch), 1)
+    return Table(str(path), schema.names, rows, path.parent, names)
