@@ -153,11 +153,36 @@ def test_every_way_of_reading_a_tensor_is_seen_in_a_trace(read):
     padded = torch.from_numpy(ids(2, 5)), torch.from_numpy(mask(2, 5, "right"))
     try:
         with ready_to_trace(Network(ReadsItsMask(read), list(feed), []), feed) as flat:
-            traced = torch.jit.trace(flat, tuple(map(torch.from_numpy, feed.values())), check_trace=False)
+            traced = flat.trace(feed)
     except SteeredByData as error:
         assert f"test_capture.py, line {read.__code__.co_firstlineno}" in str(error)
     else:
         pytest.fail(f"it was traced, and gives {traced(*padded)}")
+
+
+class Selects(nn.Module):
+    """As torchvision's detectors do: one way for many rows, unless it is traced, and another for none."""
+
+    def __init__(self, step_for_many):
+        super().__init__()
+        self.step_for_many = step_for_many
+
+    def forward(self, x):
+        chosen = x[x > -4]
+        if chosen.numel() > 50:
+            x = self.step_for_many(x)
+        return x + chosen.mean() if chosen.shape[0] > 0 else -x
+
+
+def test_a_test_of_a_selections_size_is_traced_only_where_it_cannot_give_a_wrong_answer():
+    model = Selects(lambda x: x)
+    for variant in (variants := export(model, normal(40, 6))):
+        assert "has to select something" in variant.size_range.describe()
+        with pytest.raises(Exception, match=REFUSAL):
+            run(variant, {"x": np.full((3, 6), -9, np.float32)})
+    assert_right(model, variants, x=normal(30, 6))
+    for variant in export(Selects(lambda x: 2 * x), normal(40, 6)):
+        assert (variant.status, "depends on the data" in variant.reason) == ("failed", True)
 
 
 def test_a_branch_on_values_that_cannot_be_kept_fails_with_its_line():

@@ -42,7 +42,7 @@ def test_a_regression_head_gives_its_value():
 
 
 def test_a_prompt_is_added_and_left_out_of_the_pooling():
-    library = pytest.importorskip("sentence_transformers")
+    import sentence_transformers as library
     from sentence_transformers.sentence_transformer import modules
 
     save_text_model(transformers.BertModel)

@@ -213,6 +213,23 @@ def test_boxes_are_those_of_detrs_processor():
         assert_close(np.reshape([b.box for b in own.boxes], (-1, 4)) / size, theirs["boxes"][order] / size)
 
 
+@pytest.mark.timm
+def test_a_torchvision_detector_is_exported_with_its_suppression():
+    from torchvision.models import detection
+
+    torch.manual_seed(0)
+    model = detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=3, min_size=64, max_size=96)
+    photos, options = photographs(), {"input_shape": "3,64,96", "normalize": "unit", "task": "detect"}
+    manifest = harness.export(model.eval(), data="photos", variants=["ort-fp32"], name="net", **options)
+    assert manifest.variants[1].status == "ok"
+    pixels = np.array(Image.open(photos[0]).resize((96, 64)), np.float32).transpose(2, 0, 1)[None] / 255
+    with torch.no_grad():
+        (expected,) = model(torch.from_numpy(pixels))
+    boxes, _, scores = run_onnx("exports/net/model.fp32.onnx", pixels)
+    assert len(boxes) == len(expected["boxes"]) > 0
+    assert_close(scores, expected["scores"])
+
+
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PHONEMES = {"hello": "həlˈoʊ", "good morning": "ɡˈʊd mˈɔːɹnɪŋ", "my friend": "maɪ fɹˈɛnd", "water": "wˈɔːɾɚ"}
 

@@ -174,6 +174,6 @@ def test_a_wide_parquet_file_keeps_its_rows_together():
     values = np.random.default_rng(0).integers(0, 99, (700, 10))
     frame = pd.DataFrame(values, columns=[f"f.{n}" for n in range(10)]).assign(label=values[:, 0] % 2)
     frame.assign(**{"f.3": frame["f.3"].map(Decimal)}).to_parquet("wide.parquet", row_group_size=300)
-    samples = read("wide.parquet", facts=Facts([InputSpec("x", "float32", (None, 10))]))
+    samples = read("wide.parquet", (10,))
     np.testing.assert_array_equal(samples.read(np.arange(700))["x"], values)
     np.testing.assert_array_equal(samples.labels, frame["label"])

@@ -179,6 +179,19 @@ def test_a_box_is_suppressed_only_by_a_better_one_that_is_kept(count):
     assert (-found.scores).tolist() == kept[:count]
 
 
+def test_listed_boxes_are_matched_with_no_area_too_and_only_a_weak_last_one_may_be_lacking():
+    task = task_of(TaskSpec(name="detect", origin="", outputs=["boxes", "scores", "labels"], layout="lists"))
+    boxes = np.array([[0, 0, 9, 9], [20, 5, 20, 9], [30, 0, 39, 9], [40, 0, 49, 9.0]])
+    whole = {"boxes": boxes, "scores": np.array([0.9, 0.8, 0.2, 0.1]), "labels": np.ones(4)}
+
+    def error(*rows):
+        kept = {name: values[[*rows]] for name, values in (whole | {"boxes": boxes + 1e-5}).items()}
+        before, after = task.paired(whole, kept)
+        return np.abs(before["scores"] - after["scores"]).max()
+
+    assert [error(3, 1, 2, 0), error(0, 1, 2), error(0, 1, 3), error(1, 2, 3)] == [0, 0, 0.2, 0.9]
+
+
 def test_a_reranker_whose_scores_are_close_but_out_of_order_loses():
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(10), 20)

@@ -33,6 +33,8 @@ class SizeRange(BaseModel):
 
     def describe(self) -> str:
         lines = "; ".join(self.lines)
+        if self.as_at == {}:
+            return f"inputs that take the example's way through {lines}"
         if self.as_at is not None:
             return f"sizes that take the same way as {conditions.describe_sizes(self.as_at)} through {lines}"
         text = self.condition if self.is_limited else "any size"

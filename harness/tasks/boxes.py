@@ -6,6 +6,8 @@ import numpy as np
 
 from harness.core import Array
 
+SAME_PLACE = 0.01  # pixels
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -48,7 +50,7 @@ def share_inside(first: Array, second: Array) -> Array:
 
 def iou(first: Array, second: Array) -> Array:
     shared = _shared_areas(first, second)
-    same = (first[:, None] == second).all(-1)  # also where they have no area
+    same = (np.abs(first[:, None] - second) <= SAME_PLACE).all(-1)  # also where they have no area
     return np.where(same, 1, shared / np.maximum(_areas(first)[:, None] + _areas(second) - shared, 1e-30))
 
 

@@ -19,7 +19,7 @@ QUERIES, LISTS = "queries", "lists"
 YOLO, YOLO_WITH_OBJECTNESS, YOLO_FINAL = "yolo", "yolo with objectness", "yolo, suppressed"
 LEAST_SCORE, MOST_CANDIDATES, MOST_BOXES, MOST_IOU = 0.001, 3000, 100, 0.7
 MATCHING_IOU = 0.5
-FINDS_SOMETHING = 0.05
+FINDS_SOMETHING, TIED = 0.05, 1e-5
 CLEAR_MARGIN = 0.1  # from the score at which a box is shown
 RELATIVE_UP_TO = 2  # boxes that all end by this are shares of the picture
 
@@ -154,6 +154,11 @@ class Detect(Task):
         kept |= ~np.isfinite(output[boxes]).all(-1)
         return reference | {boxes: reference[boxes][kept]}, output | {boxes: output[boxes][kept]}
 
+    def _unmatched(self, scores: Array, matched: Array) -> Array:
+        """Rounding decides whether a list's last box makes the cut. That is no fault in a weak one."""
+        at_the_cut = scores <= min(scores.min(initial=1) + TIED, self.threshold - CLEAR_MARGIN)
+        return np.delete(scores * ~at_the_cut, matched)
+
     def paired(self, reference: Arrays, output: Arrays) -> tuple[Arrays, Arrays]:
         """Lists differ in length and order. A box that one side lacks has a score of zero there."""
         names = self.spec.outputs
@@ -165,7 +170,7 @@ class Detect(Task):
             return reference, output
         before, after = self._listed(reference, 0), self._listed(output, 0)
         rows, columns = matches(before, after, MATCHING_IOU)
-        lost, added = np.delete(before.scores, rows), np.delete(after.scores, columns)
+        lost, added = self._unmatched(before.scores, rows), self._unmatched(after.scores, columns)
 
         def matched(outputs: Arrays, chosen: Array, count: int, *unmatched: Array) -> Arrays:
             own = {name: a[chosen] if a.shape[:1] == (count,) else a for name, a in outputs.items()}

@@ -34,7 +34,7 @@ from harness.runtimes.torch.capture.program import capture_program, guards_of
 from harness.runtimes.torch.capture.tracing import ADVICE, SteeredByData, ready_to_trace, script
 from harness.runtimes.torch.eager import run_network
 from harness.runtimes.torch.loading.modules import shared_network
-from harness.runtimes.torch.loading.network import Network, to_tensors
+from harness.runtimes.torch.loading.network import Network
 from harness.runtimes.torch.loading.user_code import failing_line
 
 UNCHANGED = "sizes_as_traced"
@@ -137,14 +137,14 @@ class _Exporter:
 
     def _by_tracing(self, example: Arrays) -> Branch:
         with ready_to_trace(self.network, example, lambda: ForOnnx(every_attention=True)) as flat:
-            traced = torch.jit.trace(flat, tuple(to_tensors(example).values()), check_trace=False)
+            traced = flat.trace(example)
             has_branches = isinstance(self.network.module, torch.jit.ScriptModule)
             more_outputs = [UNCHANGED] if flat.is_checked else []
             model = self._by_older_exporter(traced if has_branches else flat, example, more_outputs)
         branch = self._branch(model, [])
         if flat.is_checked:
             self.why_script = f"it reads a size ({'; '.join(flat.lines)})"
-            model.meta["lines"] = flat.lines
+            model.meta["lines"], model.meta["needs_a_selection"] = flat.lines, flat.needs_a_selection
         return branch
 
     def _by_scripting(self, example: Arrays) -> Branch:
@@ -195,7 +195,13 @@ class _Exporter:
         matches = self.finder.check.matches(run, size_range)
         if isinstance(error := run(self.job.example), str):
             raise VariantError(f"{exporter}: onnxruntime cannot run its file: {error}")
-        return Export(exporter, model, size_range, matches, cover.complete)
+        return Export(
+            exporter,
+            model,
+            size_range,
+            matches,
+            cover.complete and not last.graph.meta.get("needs_a_selection"),
+        )
 
 
 def export(job: BuildJob, path: Path) -> Built:

@@ -52,7 +52,11 @@ def preprocess(fp32: Path, scratch: Path) -> tuple[Path, list[str]]:
     plain = path.with_name(fp32.name)  # the quantizer writes beside its input
     for file in fp32.parent.glob(f"{fp32.name}*"):
         shutil.copy(file, path.parent)
-    for skipped in ([], ["symbolic_shape"], ["symbolic_shape", "optimization"]):
+    ways = [[], ["symbolic_shape"], ["symbolic_shape", "optimization"]]
+    nodes = read_model(fp32, weights=False).graph.all_nodes()
+    if any(node.op_type == "NonMaxSuppression" for node in nodes):
+        del ways[0]  # it takes minutes over sizes that depend on values
+    for skipped in ways:
         try:
             with contextlib.chdir(path.parent):  # where inference fails, it saves the whole model there
                 flags = {f"skip_{step}": True for step in skipped} | {"all_tensors_to_one_file": True}

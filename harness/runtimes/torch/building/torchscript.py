@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from harness.core import Arrays, VariantError, conditions
+from harness.core import Arrays, Unavailable, VariantError, conditions
 from harness.records import SizeRange
 from harness.runtimes.building import BuildJob, Built
 from harness.runtimes.torch.capture.branches import Branch, BranchFinder, Cover
@@ -16,14 +16,14 @@ from harness.runtimes.torch.capture.guards import Guard
 from harness.runtimes.torch.capture.tracing import SelfChecking, SteeredByData, ready_to_trace, script
 from harness.runtimes.torch.eager import run_network
 from harness.runtimes.torch.loading.modules import shared_network
-from harness.runtimes.torch.loading.network import Network, to_tensors
+from harness.runtimes.torch.loading.network import Network
 
 _known_guards: dict[Any, list[Guard] | None] = {}  # torch-int8 has the same as TorchScript
 
 
 def _trace(network: Network, example: Arrays) -> tuple[Any, SelfChecking]:
     with ready_to_trace(network, example) as flat:
-        return torch.jit.trace(flat, tuple(to_tensors(example).values()), check_trace=False), flat
+        return flat.trace(example), flat
 
 
 def _guards(job: BuildJob, example: Arrays) -> list[Guard] | None:
@@ -88,8 +88,8 @@ def _compile(network: Network, job: BuildJob) -> tuple[Any, str, SizeRange]:
     if not flat.is_checked:  # it then runs the very operators that the model does, at any size
         return traced, "traced", SizeRange()
     traces, size_range, complete = [(conditions.ALWAYS, traced, flat)], SizeRange(), True
-    if flat.lines and job.signature.free_axes:
-        if _guards(job, job.example) is None:
+    if flat.needs_a_selection or (flat.lines and job.signature.free_axes):
+        if flat.needs_a_selection or _guards(job, job.example) is None:
             size_range = SizeRange(lines=flat.lines, as_at=job.signature.sizes_of(job.example))
             complete = False
         else:
@@ -104,6 +104,8 @@ def _compile(network: Network, job: BuildJob) -> tuple[Any, str, SizeRange]:
 
 def save_frozen(network: Network, job: BuildJob, path: Path) -> tuple[str, SizeRange]:
     compiled, method, size_range = _compile(network, job)
+    if "torchvision::" in str(compiled.inlined_graph):
+        raise Unavailable("it uses torchvision's operators, which PyTorch alone cannot load")
     buffer = io.BytesIO()  # torch.jit.save hides a full disk behind an error of its own
     torch.jit.save(torch.jit.freeze(compiled.eval()), buffer)
     path.write_bytes(buffer.getbuffer())
