@@ -106,6 +106,27 @@ def test_a_file_that_holds_for_some_sizes_states_them_and_refuses_the_others():
     assert f"is sequence == 6 ({line_of(model, 'range(')})" in results.report.read_text().replace("\\", "")
 
 
+class KeepsItsAnchors(nn.Module):
+    """As YOLO's head does."""
+
+    shape = None
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(2, 3, 1)
+
+    def forward(self, x):
+        if self.shape != x.shape:
+            self.anchors, self.shape = torch.arange(x.shape[2]) + 0.5, x.shape
+        return x if self.training else self.conv(x) + self.anchors
+
+
+def test_a_cache_for_the_last_shape_does_not_limit_the_range():
+    model = KeepsItsAnchors()
+    manifest = harness.export(model, data=normal(40, 2, 6), variants=FLOAT_FILES, name="net")
+    assert_right(model.eval(), manifest.variants[1:], x=normal(7, 2, 6))
+
+
 def test_a_saved_program_keeps_the_range_that_it_was_proven_for():
     model = nn.Sequential(nn.Embedding(30, 4)).eval()
     free = {0: torch.export.Dim("n"), 1: torch.export.Dim("length", max=20)}

@@ -15,6 +15,7 @@ import torch
 
 from harness.core import HarnessError, InputError, describe
 from harness.runtimes.base import ModuleSource
+from harness.runtimes.torch.loading.caches import Caches
 from harness.runtimes.torch.loading.network import Network
 from harness.runtimes.torch.loading.weights import load_weights
 
@@ -40,6 +41,7 @@ def load_network(source: ModuleSource) -> Network:
         load_weights(network.module, source.weights, source.weights_key)
     network.module.eval()
     _still_quantizers(network.module)
+    network.caches = Caches(network.module.modules())
     return network
 
 

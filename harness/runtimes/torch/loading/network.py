@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
+from harness.runtimes.torch.loading.caches import Caches
 from harness.runtimes.torch.loading.nesting import nested
 
 Tensors = dict[str, torch.Tensor]
@@ -23,6 +24,7 @@ class Network:
     optional: list[str] = dataclasses.field(default_factory=list)
     positional: int = 0  # how many of the required ones go by position
     program: Any = None  # the ExportedProgram of a .pt2 file
+    caches: Caches = dataclasses.field(default_factory=Caches)
 
     def arguments(self, tensors: Tensors) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self.program is not None:
@@ -50,7 +52,7 @@ class Flat(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> Any:
         tensors = dict(zip(self.input_names, inputs, strict=True))
         args, kwargs = self.network.arguments(tensors)
-        with self.around():
+        with self.around(), self.network.caches.as_loaded():
             result = self.model(*args, **kwargs)
         outputs = tuple(named_outputs(result, tensors).values())
         return outputs[0] if len(outputs) == 1 else outputs
