@@ -137,7 +137,10 @@ class Detect(Task):
                 each = (self._from_queries if self.spec.layout == QUERIES else self._from_yolo)(
                     outputs, row, frame
                 )
-            found.append(Detections(frame.to_picture(each.boxes), each.scores, each.classes).best(MOST_BOXES))
+            boxes = frame.to_picture(each.boxes)
+            if self.spec.layout not in (LISTS, QUERIES):  # as YOLO's own tools do
+                boxes = boxes.clip(0, np.tile(frame.size, 2))
+            found.append(Detections(boxes, each.scores, each.classes).best(MOST_BOXES))
         return found
 
     def _answering_queries(self, reference: Arrays, output: Arrays) -> tuple[Arrays, Arrays]:
