@@ -195,7 +195,7 @@ def test_listed_boxes_are_matched_with_no_area_too_and_only_a_weak_last_one_may_
 def test_yolos_boxes_end_at_the_pictures_edge():
     task = task_of(TaskSpec(name="detect", origin="", outputs=["y"], layout="yolo, suppressed"))
     batch = Batch({"x": np.zeros((1, 3, 40, 60))}, None, 1)
-    (found,) = task.predictions({"y": np.array([[[-3, 5, 70, 50, 0.9, 0]])}, batch)
+    (found,) = task.predictions({"y": np.array([[[-3, 5, 70, 50, 0.9, 0]]])}, batch)
     assert found.boxes[0].box == [0, 5, 60, 40]
 
 
