@@ -67,6 +67,12 @@ def test_every_form_gives_the_same_samples(name):
     )
 
 
+def test_a_label_or_a_query_is_the_same_however_its_letters_are_encoded():
+    spellings = ["Café", "Café", "Cafe\u0301", "\uff43\uff41\uff46é", "bar"]
+    assert texts([{"text": "a", "label": each} for each in spellings]).classes == ["Café", "bar"]
+    assert len(set(texts([(each, "a") for each in spellings], task="rank").groups)) == 2
+
+
 @given(st.lists(st.text(st.characters(codec="utf-8")), min_size=30, max_size=40, unique=True))
 def test_any_text_comes_through_json_lines_and_parquet_unchanged(own):
     Path("rows.jsonl").write_text("\n".join(json.dumps({"text": each}, ensure_ascii=False) for each in own))

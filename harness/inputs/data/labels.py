@@ -1,6 +1,7 @@
 """Labels as people write them become class numbers, or values."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -16,7 +17,8 @@ WITH_VALUES = ("regress", "rank", "multi-label")
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    """macOS writes an accent as a character of its own, and East Asian keyboards type wide letters."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def class_numbers(classes: Sequence[str], names: Iterable[str]) -> dict[str, int | None]:

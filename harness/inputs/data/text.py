@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.core import Array, Arrays, InputError
+from harness.inputs.data.labels import plain
 from harness.inputs.data.model_inputs import ModelInputs
 from harness.inputs.data.samples import IDENTITY, Samples, digest
 from harness.inputs.data.tables.listing import Listing, group_numbers
@@ -105,7 +106,7 @@ def read_texts(table: Table, model: ModelInputs) -> list[Samples]:
     first.classes, first.preprocessing = model.classes, ways[0].described()
     listing.complete(first, model)
     if first.groups is None and first.are_pairs and (model.task_name == "rank" or model.facts.one_score):
-        first.groups = group_numbers(text[0] for text in listing.samples)
+        first.groups = group_numbers(plain(text[0]) for text in listing.samples)
     return [replace(first, steps=steps, ragged_axes=_ragged_axes(steps)) for steps in ways]
 
 

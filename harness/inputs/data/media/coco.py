@@ -78,7 +78,9 @@ def read_coco(path: Path, model: ModelInputs) -> list[Samples]:
     readings = read_images(files, str(path), model)
     if model.wants_labels and any(True for _ in json_items(path, encoding, "annotations")):
         names = dict(
-            _entries(path, encoding, "categories", lambda entry: (int(entry["id"]), str(entry["name"])))
+            _entries(
+                path, encoding, "categories", lambda entry: (int(entry["id"]), str(entry["name"]).strip())
+            )
         )
         boxes = _entries(path, encoding, "annotations", lambda entry: _box(entry, rows))
         label_by_boxes(readings, boxes, names, model, relative=False)

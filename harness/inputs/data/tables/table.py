@@ -3,6 +3,7 @@
 import ast
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ Row = tuple[int, list[Any]]  # its line number, and its cells
 
 
 def key(heading: str) -> str:
-    return re.sub(r"[\s_-]+", "_", heading.casefold()).strip("_")
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", heading).casefold()).strip("_")
 
 
 def number(cell: Any) -> float | None:
