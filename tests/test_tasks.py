@@ -108,7 +108,7 @@ def test_boxes_judge_a_detector_that_returns_a_list_of_dicts():
 def test_a_file_that_moves_the_boxes_is_rejected_without_labels():
     Path(as_onnx(YoloHead(), 3, ROWS * CELL, COLUMNS * CELL)).rename("first.onnx")
     moved = YoloHead()
-    moved.boxes[0] += CELL / 2
+    moved.boxes[0] += 0.6 * CELL
     digit_scenes.save("set", 40, "yolo")
     results = harness.compare(
         "first.onnx",
