@@ -1,6 +1,9 @@
 """Rivals built from our FP32 file with their own tools, and one paired run that times them beside ours."""
 
+import functools
+import itertools
 import logging
+import math
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -8,15 +11,21 @@ from pathlib import Path
 import nncf
 import openvino
 from onnxruntime import quantization
+from onnxruntime.transformers import optimizer
 
 from harness.commands.opening import open_model
+from harness.core import Unavailable
+from harness.core.imports import resolve_for_good
 from harness.core.options import Options
 from harness.evaluate.parity.check import Checker
 from harness.evaluate.processes import Loadable
-from harness.evaluate.timing import stats
+from harness.evaluate.timing import calls, stats
 from harness.evaluate.timing.session import measure
+from harness.graph.layer_timer import peak_macs_per_second
 from harness.inputs.model_data import read_data
+from harness.records import Cell, Manifest
 from harness.records.variants import VariantFile
+from harness.reporting.numbers import duration
 from harness.runtimes import Target
 from harness.runtimes.registry import find_variant
 
@@ -24,6 +33,7 @@ logging.getLogger().setLevel(logging.ERROR)
 nncf.disable_logging()
 
 STOCK, FP32, BF16 = "stock INT8", "onnxruntime FP32", "OpenVINO BF16"
+FUSED, CHECKED_BATCH, RACE_SECONDS = "transformer optimizer", 8, 8
 UINT8 = {"activation_type": quantization.QuantType.QUInt8}
 OPERATORS = {"quant_format": quantization.QuantFormat.QOperator}
 OTHER_RECIPES = {
@@ -70,9 +80,11 @@ def static(name, fp32, feeds, folder, **recipe):
     return contender(name, folder / f"{name}.onnx")
 
 
-def dynamic(fp32, folder):
-    quantization.quantize_dynamic(fp32, folder / "dynamic.onnx", extra_options={"DefaultTensorType": 1})
-    return contender("quantize_dynamic", folder / "dynamic.onnx")
+def dynamic(fp32, folder, name="quantize_dynamic", **recipe):
+    quantization.quantize_dynamic(
+        fp32, folder / f"{name}.onnx", extra_options={"DefaultTensorType": 1}, **recipe
+    )
+    return contender(name, folder / f"{name}.onnx")
 
 
 def on_openvino(name, model, folder):
@@ -80,18 +92,75 @@ def on_openvino(name, model, folder):
     return contender(name, folder / f"model.{name}.xml", "openvino-fp32")
 
 
-def all_stock(fp32, feeds, folder):
+def all_stock(fp32, feeds, folder, is_transformer=False):
     """onnxruntime FP32 comes first, as the baseline."""
     prepared = folder / "prepared.onnx"
     quantization.quant_pre_process(fp32, prepared, skip_symbolic_shape=True)
     rivals = [contender(FP32, fp32), static(STOCK, fp32, feeds, folder), dynamic(prepared, folder)]
-    rivals += [static(name, prepared, feeds, folder, **recipe) for name, recipe in OTHER_RECIPES.items()]
-    by_nncf = on_openvino(
-        "OpenVINO NNCF", nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(feeds)), folder
-    )
+    if is_transformer:
+        optimizer.optimize_model(str(fp32), "bert").save_model_to_file(str(fused := folder / "fused.onnx"))
+        rivals += [contender(FUSED, fused), dynamic(fused, folder, f"{FUSED}, quantize_dynamic")]
+        rivals.append(dynamic(fused, folder, f"{FUSED}, quantize_dynamic per channel", per_channel=True))
+        recipe = UINT8 | {"per_channel": True, "op_types_to_quantize": ["MatMul"]}
+        rivals.append(static("QDQ uint8 on products", prepared, feeds, folder, **recipe))
+    else:
+        rivals += [static(name, prepared, feeds, folder, **recipe) for name, recipe in OTHER_RECIPES.items()]
+    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    quantized = nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(feeds), model_type=kind)
+    by_nncf = on_openvino("OpenVINO NNCF", quantized, folder)
     # Where the CPU has BF16, OpenVINO's default is to use it for whatever is not INT8.
     with_bf16 = contender("OpenVINO NNCF with BF16", by_nncf.target.path, "openvino-bf16")
-    return [*rivals, by_nncf, with_bf16, contender(BF16, fp32, "openvino-bf16")]
+    as_it_is = [contender("OpenVINO FP32", fp32, "openvino-fp32"), contender(BF16, fp32, "openvino-bf16")]
+    return [*rivals, by_nncf, with_bf16, *as_it_is]
+
+
+def rough_seconds(rival, feed, threads):
+    try:
+        runner = resolve_for_good(rival.variant.loader)(rival.target, threads)
+    except Unavailable:
+        return math.inf
+    if runner.specialize and not rival.target.shapes_vary:
+        runner.specialize(feed)
+    call = runner.bind(feed)
+    return min(calls.settle(call), calls.time_calls(call, 0.2).min() / 1e9)
+
+
+def standings(tuning, data, rivals):
+    """For each cell, our answer beside the fastest rival that keeps parity. The two fastest such are raced."""
+
+    def as_deployed(each, call=()):
+        return replace(each, target=replace(each.target, call=call, shapes_vary=data.signature.real_batches))
+
+    @functools.cache
+    def keeps_parity(key):
+        checked = key == FP32 or check_as_lossy([rivals[FP32], rivals[key]], data, CHECKED_BATCH)[key]
+        return checked is True or checked.status == "ok"
+
+    rivals, folder = {each.key: as_deployed(each) for each in rivals}, Path(tuning.export_folder)
+    macs = Manifest.read(folder / Manifest.file_name).inspection.macs
+    for tuned in tuning.answers:
+        cell, feed = Cell(tuned.batch, tuned.threads), data.feed(tuned.batch)
+        ranked = sorted(rivals, key=lambda key: rough_seconds(rivals[key], feed, cell.threads))
+        passing = list(itertools.islice(filter(keeps_parity, ranked), 2))
+        file = contender("file", folder / tuned.file, tuned.variant)
+        rounding = tuple(name for name in tuned.call if name == "bf16")
+        ours = [as_deployed(file, rounding)]
+        if rounding != tuned.call:
+            ours.append(as_deployed(contender("call", folder / tuned.file, tuned.variant), tuned.call))
+        entrants = [*(rivals[key] for key in dict.fromkeys([FP32, *passing])), *ours]
+        ((_, times, speedup),) = race(entrants, {cell.batch: feed}, [cell], RACE_SECONDS)
+        best, answer = min(passing, key=times.get), ours[-1].key
+        yield {
+            **cell._asdict(),
+            "runtime": tuned.variant.removesuffix("-tuned"),
+            "per call": duration(times[answer]),
+            "over FP32": f"{speedup(answer, FP32).value:.2f}×",
+            "fastest rival that keeps parity": best,
+            "over that": shown(speedup(answer, best)),
+            "of which the call": f"{speedup(answer, 'file').value:.2f}×" if answer != "file" else "–",
+            "GMAC/s": round(macs * cell.batch / times[answer] / 1e3),
+            "INT8 peak": round(cell.threads * peak_macs_per_second.__wrapped__() / 1e9),
+        }
 
 
 def race(contenders, feeds, cells, seconds):

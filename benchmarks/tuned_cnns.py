@@ -12,12 +12,10 @@ from pathlib import Path
 
 import pandas as pd
 import small_cnns
-from rivals import BF16, STOCK, all_stock, contender, model_data, race, shown
+from rivals import all_stock, model_data, standings
 
 import harness
 from harness.core import machine
-from harness.records.variants import Cell
-from harness.reporting.numbers import duration
 
 THREADS = [1, 2]
 
@@ -33,30 +31,12 @@ def jobs(data):
 
 def run(name, model, options, batches):
     tuning = harness.tune(model, name=name, batch=batches, threads=THREADS, seconds=240, **options)
-    folder, cells = Path("exports", name), [Cell(batch, threads) for threads in THREADS for batch in batches]
     with model_data(model, options) as samples, tempfile.TemporaryDirectory() as scratch:
         calibration = [batch.feed for batch in samples.splits.train.first(128).batches(1)]
-        rivals = all_stock(folder / "model.fp32.onnx", calibration, Path(scratch))
-        ours = {
-            (f.batch, f.threads): contender("tuned", folder / f.file, batch=f.batch, threads=f.threads)
-            for f in tuning.files
-        }
-        for cell, times, speedup in race(
-            [*rivals, *ours.values()], {b: samples.feed(b) for b in batches}, cells, 12
-        ):
-            tuned = ours[cell].key
-            best = min(
-                (rival.key for rival in rivals if rival.key in times and rival.key != BF16), key=times.get
-            )
-            yield {
-                "model": name,
-                **cell._asdict(),
-                "tuned": duration(times[tuned]),
-                "over stock INT8": shown(speedup(tuned, STOCK)),
-                "fastest rival": best,
-                "over that": shown(speedup(tuned, best)),
-                "over OpenVINO BF16": shown(speedup(tuned, BF16)),
-            }
+        rivals = all_stock(Path("exports", name, "model.fp32.onnx"), calibration, Path(scratch))
+        for row in standings(tuning, samples, rivals):
+            yield {"model": name} | row
+    print(f"{name}: searched for {tuning.seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

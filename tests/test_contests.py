@@ -10,6 +10,7 @@ import pytest
 from harness.evaluate.timing import stats
 from harness.graph.quantization.quantizer import Recipe
 from harness.optimize.search.candidate import FP32, Candidate
+from harness.optimize.search.cell_search import Finalists
 from harness.optimize.search.confirmation import Confirmation
 from harness.optimize.search.contest import Contests
 from harness.optimize.search.stages import Outcome
@@ -79,7 +80,9 @@ def confirmed(times):
         }
 
     rounds = [[one_pass() for _ in range(10)] for _ in range(4)]
-    return Confirmation(Outcome(exact, lossy, [], "a reason"), Cell(1, 1), rounds, names, [])
+    return Confirmation(
+        Outcome(Finalists(exact, lossy), [], [], "a reason"), Cell(1, 1), rounds, names, [], {PACKED}, None
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,7 +94,7 @@ def test_the_last_timing_decides_and_a_lossy_file_needs_five_percent(fused, pack
 
 
 def test_the_steps_are_those_of_the_last_timing_and_multiply_to_its_speedup():
-    line = confirmed({FP32: 1}).outcome.lossy
+    line = confirmed({FP32: 1}).outcome.own.lossy
     assert line.milestones(2) == [PACKED, MENDED]
     steps = line.steps({MENDED: 2, PACKED: 2.2})
     assert [(step.change, step.gain) for step in steps] == [

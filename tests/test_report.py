@@ -25,7 +25,7 @@ from harness.records.training import Training
 from harness.records.tuning import Tuning
 from harness.records.variants import Parity
 from harness.reporting import numbers
-from harness.reporting.loading import loading_blocks
+from harness.reporting.loading import Shipped, loading_blocks
 from harness.reporting.markup import Table, to_markdown
 from harness.runtimes.torch.loading.weights import load_weights
 
@@ -140,7 +140,7 @@ def test_figures_lose_the_digits_that_are_noise():
 def test_the_lines_that_load_a_pytorch_variant_run_as_printed(digits_run, variant, monkeypatch):
     folder, results = digits_run
     monkeypatch.chdir(folder)
-    files = [(variant, results.variant(variant).file, 2, torch.get_num_threads())]
+    files = [Shipped(variant, results.variant(variant).file, 2, torch.get_num_threads())]
     *_, code = loading_blocks(files, results.export_folder, results.signature, results.module)
     exec(code.text, names := {})
     expected = run_onnx("exports/forgecnn/model.fp32.onnx", names["inputs"])[0]

@@ -17,6 +17,7 @@ from harness.graph.passes import (
     attention,
     denormals,
     early_token,
+    gelu,
     nan_guard,
     norm_apart,
     pack_pixels,
@@ -112,7 +113,7 @@ def convolutions(draw):
 def test_packing_pixels_changes_no_bit(case, random):
     net, rows = case
     model = quantizer(net, rows).build(Recipe())
-    ways = pack_pixels.all_ways(model.graph.node("c/Conv"))
+    ways = pack_pixels._ways(model.graph.node("c/Conv"))
     assume(ways)
     expected = run(model, rows)
     for way in [*ways[:2], *random.sample(ways, min(3, len(ways)))]:
@@ -252,13 +253,25 @@ def test_fusing_attention_and_parting_the_norm_keep_the_function_at_any_length(h
 
 def test_onnxruntimes_fusions_keep_the_function():
     net = Net(5, 8).add("MatMul", normal(8, 8))
-    before = net.last
-    net.add("Div", np.float32(2**0.5)).add("Erf").add("Add", np.float32(1)).add("Mul", before).add(
-        "Mul", np.float32(0.5)
-    )
+    half = net.add("Mul", np.float32(0.5)).last
+    net.add("Pow", np.float32(3), on="v0").add("Mul", np.float32(0.044715)).add("Add", "v0")
+    net.add("Mul", np.float32((2 / np.pi) ** 0.5)).add("Tanh").add("Add", np.float32(1)).add("Mul", half)
     model, rows = rewritten(transformer_fusions, graph(net.add("Neg"))), normal(2, 5, 8)
-    assert [node.op_type for node in model.graph] == ["MatMul", "Gelu", "Neg"]
+    assert [node.op_type for node in model.graph] == ["MatMul", "FastGelu", "Neg"]
     np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("order", ["half last", "half first", "half of the input", "a third"])
+def test_gelu_is_fused_in_any_order_of_its_factors(order):
+    net, half = Net(8), np.float32(1 / 3 if order == "a third" else 0.5)
+    halved = net.add("Mul", half).last
+    net.add("Div", np.float32(2**0.5), on="x").add("Erf").add("Add", np.float32(1))
+    for factor in {"half first": [half, "x"], "half of the input": [halved]}.get(order, ["x", half]):
+        net.add("Mul", factor)
+    model, rows = rewritten(gelu, graph(net)), normal(2, 8)
+    assert (model and [node.op_type for node in model.graph]) == (None if order == "a third" else ["Gelu"])
+    if model:
+        np.testing.assert_allclose(run(model, rows), run_onnx(net.model(), rows)[0], atol=1e-6)
 
 
 def test_four_bit_weights_keep_a_large_layer_close():

@@ -13,7 +13,7 @@ from torch import nn
 import harness
 from harness.core import machine
 from harness.records.manifest import Manifest
-from harness.reporting.loading import loading_blocks
+from harness.reporting.loading import Shipped, loading_blocks
 
 ARCHITECTURE = Path(__file__).parents[1] / "docs" / "architecture.md"
 
@@ -90,7 +90,7 @@ def test_the_plug_in_from_the_docs_installs_and_runs(tmp_path, monkeypatch):
     made = Path("exports/net/model.half.npz").stat().st_mtime_ns
     harness.export(path, data=normal(99, 16), variants=names)
     assert Path("exports/net/model.half.npz").stat().st_mtime_ns == made
-    blocks = loading_blocks([("numpy-half", half.file, 1, 1)], "exports/net", results.signature)
+    blocks = loading_blocks([Shipped("numpy-half", half.file, 1, 1)], "exports/net", results.signature)
     exec(list(blocks)[-1].text, names := {})
     np.testing.assert_allclose(names["outputs"][0], run_onnx(path, names["inputs"])[0], atol=0.02)
 

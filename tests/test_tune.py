@@ -21,7 +21,7 @@ from harness.optimize.search.confirmation import Confirmation
 from harness.optimize.search.evaluator import RewriteFault
 from harness.records.variants import Kernels
 
-ONE_CELL = {"threads": 1, "seconds": 30}
+ONE_CELL = {"threads": 1, "seconds": 30, "runtime": "onnxruntime"}
 
 
 def passing(tuned):
@@ -100,7 +100,7 @@ def test_where_nothing_passes_the_answer_is_fp32_with_the_reason():
 
 
 def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32(monkeypatch):
-    monkeypatch.setattr(Confirmation, "choices", lambda self: [self.outcome.lossy, self.outcome.exact])
+    monkeypatch.setattr(Confirmation, "choices", lambda self: self.outcome.own.states)
     weight, odd = normal(512, 512, scale=0.06), normal(30, 512, scale=30)
     weight[0], odd[:, 0] = 0, 1e6  # too large for fixed scales, and for those that are set on each call
     net = Net(512).add("MatMul", weight).relu().linear(512, 512).save("net.onnx")
@@ -112,11 +112,11 @@ def test_the_test_split_can_veto_and_the_answer_falls_back_to_fp32(monkeypatch):
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "programming_error"])
 def test_a_rewrite_that_crashes_or_hangs_costs_one_candidate_and_one_with_a_bug_fails(fault, monkeypatch):
-    def matches(builder, rewrites):
-        if rewrites == ("denormals",):
+    def matches(builder, candidate):
+        if candidate.graph_rewrites == ("denormals",):
             builder._worker.call(odd_runtimes.spoil_rewrite, "denormals", fault)
             builder._worker.timeout = 1
-        return plain(builder, rewrites)
+        return plain(builder, candidate)
 
     plain, options = CandidateBuilder.matches, {"data": normal(99, 16), "batch": 1, **ONE_CELL}
     monkeypatch.setattr(CandidateBuilder, "matches", matches)

@@ -39,6 +39,7 @@ def gather_results(
     for choice in recommendations:
         if choice.file is None and choice.variant in have_files:  # other runtimes load the FP32 file
             choice.file = FP32_FILE
+        choice.file = _first_copy(choice.file, variants)
     limit = model.options.max_slowdown
     return Results(
         model=model.label,
@@ -58,6 +59,13 @@ def gather_results(
         notes=notes,
         failures=failures(variants, named) + ([] if limit is None else verdict.slowdowns(timings, limit)),
     )
+
+
+def _first_copy(file: str | None, variants: list[VariantResult]) -> str | None:
+    """Where one tuned file serves several cells, it is recommended under one name."""
+    tuned = [variant for variant in variants if variant.is_tuned and variant.status == "ok"]
+    own = [(each.name, each.sha256) for each in tuned if each.file == file]
+    return next((each.file for each in tuned if (each.name, each.sha256) in own), file)
 
 
 class _Code(str):

@@ -11,7 +11,7 @@ from harness.evaluate.timing.schedule import USUAL_SECONDS
 from harness.inputs.stages import Model, Workspace
 from harness.records import Tuning
 from harness.reporting.pages import write_tuning
-from harness.runtimes.registry import missing_package, tuned_variant
+from harness.runtimes.registry import missing_package, tuned_variants
 
 
 def tune(model: Any = None, **options: Unpack[TuneKeywords]) -> Tuning:
@@ -27,7 +27,8 @@ def tune(model: Any = None, **options: Unpack[TuneKeywords]) -> Tuning:
 def tune_first(
     workspace: Workspace, model: Model, seconds: float | None, untuned_only: bool = False
 ) -> Tuning | None:
-    options, variant = model.options, tuned_variant(model.options.runtime)
+    options, variants = model.options, tuned_variants(model.options.runtime)
+    variant = variants[0]
     if missing := missing_package(variant):
         raise InputError(f"{variant.name} {missing}")
     if options.data is None and (options.test_data is not None or not model.has_data):
@@ -44,6 +45,6 @@ def tune_first(
         return None
     from harness.optimize.search.run import run_search  # a plain comparison should not wait for onnx-ir
 
-    tuning = run_search(workspace, exported, variant, cells, seconds)
+    tuning = run_search(workspace, exported, variants, cells, seconds)
     write_tuning(tuning, workspace.reports)
     return tuning

@@ -179,8 +179,8 @@ class Options(BaseModel):
         "Only these variants, beside the baseline.", "A,B"
     )
     variant: Annotated[str, Lower] | None = _option("The variant to use.", "NAME")
-    runtime: Annotated[Literal["onnxruntime", "openvino"], Lower] = _option(
-        "The runtime to tune for: onnxruntime or openvino.", "NAME", "onnxruntime"
+    runtime: Annotated[Literal["all", "onnxruntime", "openvino"], Lower] = _option(
+        "The runtime to tune for: onnxruntime, openvino, or all that are installed.", "NAME", "all"
     )
 
     batch: Counts | None = _option("Batch sizes.", "1,8,32,128")

@@ -53,6 +53,17 @@ def sole_user(value: ir.Value, *operators: str) -> ir.Node | None:
     return users[0] if users[0].op_type in operators else None
 
 
+def ancestors(value: ir.Value) -> set[ir.Node]:
+    """The nodes that have to run before it exists."""
+    found: set[ir.Node] = set()
+    waiting = list(filter(None, [value.producer()]))
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += node.predecessors()
+    return found
+
+
 class Editor:
     """Adds nodes before an anchor, and names them after it. Arrays among the inputs become weights."""
 

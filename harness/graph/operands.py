@@ -23,6 +23,7 @@ NAMES = {
     "QuantizeLinear": ("input", "scale", "zero"),
     **dict.fromkeys(("LayerNormalization", "BatchNormalization"), ("input", "scale", "bias")),
     "SkipLayerNormalization": ("input", "skip", "scale", "bias", "skip_bias"),
+    "MultiHeadAttention": ("input", "key", "value", "bias", "key_flags", "mask"),
     "Clip": ("input", "low", "high"),
     "Gather": ("input", "indices"),
     "ReduceMean": ("input", "axes"),

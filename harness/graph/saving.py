@@ -55,6 +55,12 @@ def one_node_model(operator: str, feed: Arrays, weights: Arrays, opset: int = 18
     node = ir.node(operator, [*inputs, *constants], **details)
     imports = {"": opset, CONTRIB: 1}
     graph = ir.Graph(inputs, node.outputs, nodes=[node], initializers=constants, opset_imports=imports)
-    graph.name = "one"
-    with without_warnings():  # of the output's type, which onnxruntime infers
-        return ir.to_proto(ir.Model(graph, ir_version=IR_WITHOUT_NEW_TYPES)).SerializeToString()
+    return serialized(ir.Model(graph, ir_version=IR_WITHOUT_NEW_TYPES))
+
+
+def serialized(model: ir.Model) -> bytes:
+    """For a small graph that is run once. onnxruntime infers the types that it lacks."""
+    model.graph.name = "small"
+    common.NameFixPass()(model)
+    with without_warnings():
+        return ir.to_proto(model).SerializeToString()

@@ -41,6 +41,13 @@ class Signature(BaseModel):
     repeatable: bool = True  # or else it draws random numbers
 
     @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether the batch size alone sets the shape of every input and output, and all hold numbers."""
+        tensors = [*self.inputs, *self.outputs]
+        sizes = [size for tensor in tensors for size in tensor.sample_shape]
+        return all(isinstance(size, int) for size in sizes) and all(t.dtype != "object" for t in tensors)
+
+    @property
     def usual_shapes(self) -> dict[str, list[int]]:
         return self.example_shapes or self.timed_shapes
 

@@ -11,7 +11,7 @@ from harness.records.variants import Parity
 
 class Trial(BaseModel):
     name: str
-    speedup: float | None = None  # over FP32 in the same runtime, from one short round
+    speedup: float | None = None  # over FP32 on the runtime of `Tuning.variant`, from one short round
     parity: Parity | None = None  # on validation rows
     error: str | None = None
 
@@ -26,6 +26,9 @@ class TunedFile(BaseModel):
     batch: int
     threads: int
     file: str
+    variant: str | None = None
+    call: tuple[str, ...] = ()  # the call options that the speedup includes
+    call_gain: float | None = None  # their part of it
     choice: str
     reason: str | None = None  # why the answer is FP32, where it is
     median_us: float
@@ -48,6 +51,13 @@ class Tuning(Stored):
     model: str
     variant: str
     seconds: float
-    files: list[TunedFile]
+    files: list[TunedFile]  # of that variant, one for each batch size and thread count
+    other_files: list[TunedFile] = []  # for another runtime, where that is faster still
+    one_file: str | None = None  # where the files of all cells are the same, the first one's name
     export_folder: str | None = None
     signature: Signature | None = None
+
+    @property
+    def answers(self) -> list[TunedFile]:
+        """The fastest for each batch size and thread count, on any runtime."""
+        return list({(each.batch, each.threads): each for each in self.files + self.other_files}.values())

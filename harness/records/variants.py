@@ -82,6 +82,7 @@ class VariantFile(BaseModel, frozen=True):
     kernels: Kernels | None = None
     batch: int | None = None  # with `threads`, what a tuned file is for
     threads: int | None = None
+    call: tuple[str, ...] = ()  # the call options that it was tuned with
 
     @model_validator(mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from harness.records import Results, Signature, Tensor, TimedModule
 from harness.reporting import numbers
@@ -27,16 +28,30 @@ def _module(module: TimedModule | None) -> str:
     return MODULE.format(arguments=", ".join([repr(module.model), *options]))
 
 
+class Shipped(NamedTuple):
+    variant: str
+    file: str | None
+    batch: int
+    threads: int
+    call: tuple[str, ...] = ()
+
+
 def _code(
-    name: str, file: str | None, threads: int, folder: str | None, module: TimedModule | None
+    shipped: Shipped, folder: str | None, signature: Signature | None, module: TimedModule | None
 ) -> str | None:
     """`folder` is None for ready files, which may call their inputs by other names than the baseline does."""
-    if folder is not None and name not in variant_names():  # a plug-in that is not installed here
+    if folder is not None and shipped.variant not in variant_names():  # a plug-in that is not installed here
         return None
-    variant = ORT_FP32 if folder is None else find_variant(name)
-    by_name = bool(module and module.takes_keywords) if variant.needs_module else folder is not None
-    path, arguments = str(PurePath(folder or "", file or "")), module.arguments if module else None
-    loading = Loading(path, threads, _module(module), by_name, arguments)
+    variant = ORT_FP32 if folder is None else find_variant(shipped.variant)
+    loading = Loading(
+        path=str(PurePath(folder or "", shipped.file or "")),
+        threads=shipped.threads,
+        module_code=_module(module),
+        by_name=bool(module and module.takes_keywords) if variant.needs_module else folder is not None,
+        arguments=module.arguments if module else None,
+        call=shipped.call,
+        shapes_vary=bool(signature and signature.real_batches),
+    )
     return variant.loading_code(loading) if variant.loading_code else None
 
 
@@ -60,24 +75,31 @@ def _inputs(signature: Signature | None, batch: int, threads: int) -> str:
 
 
 def loading_blocks(
-    files: Sequence[tuple[str, str | None, int, int]],
+    files: Sequence[Shipped],
     folder: str | None,
     signature: Signature | None,
     module: TimedModule | None = None,
 ) -> Iterator[Block]:
-    """One example for each way of loading. `files` has each variant, file, batch size and thread count."""
-    examples: dict[str | None, str] = {}
-    for variant, file, batch, threads in files:
-        if code := _code(variant, file, threads, folder, module):
-            way = _code(variant, file and "any file", 1, folder, module)
-            examples.setdefault(way, f"{_inputs(signature, batch, threads)}\n{code}")
-    if examples:
+    """One example for each way of loading, with all the rows that it serves."""
+    by_way: dict[str, list[Shipped]] = {}
+    for each in files:
+        if way := _code(each._replace(file=each.file and "any", threads=1), folder, signature, module):
+            by_way.setdefault(way + repr(each.call), []).append(each)
+    if by_way:
         yield Heading("Load the recommended file")
-        if len(files) > len(examples):
-            yield Text("For another row of the first table, put in its file and its thread count.")
-        yield from (Code(code, "python") for code in examples.values())
+    for first, *others in by_way.values():
+        code = _code(first, folder, signature, module)
+        if others:
+            cells = "; ".join(numbers.cell(each.batch, each.threads) for each in others)
+            yield Text(f"With its own file and thread count, this also serves {cells}.")
+        yield Code(f"{_inputs(signature, first.batch, first.threads)}\n{code}", "python")
 
 
 def loading_recommended(results: Results) -> Iterator[Block]:
-    files = [(row.variant, row.file, row.batch, row.threads) for row in results.recommendations]
-    return loading_blocks(files, results.export_folder, results.signature, results.module)
+    files = []
+    for row in results.recommendations:
+        call = results.variant(row.variant).at(row.batch, row.threads).call
+        files.append(Shipped(row.variant, row.file, row.batch, row.threads, call))
+    return loading_blocks(
+        list(dict.fromkeys(files)), results.export_folder, results.signature, results.module
+    )

@@ -11,6 +11,7 @@ from harness.core import Arrays, Precision, VariantError, describe, limits
 from harness.core.storage import absolute, check_input_file
 
 FP32_FILE = "model.fp32.onnx"
+BOUND = "bound"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Target:
 
     path: Path | None = None
     module: ModuleSource | None = None
+    call: tuple[str, ...] = ()  # the names of its runtime's call options that are on
+    shapes_vary: bool = False  # from call to call, so nothing may be compiled for one shape
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,22 @@ class Loading:
     module_code: str = ""  # sets `model` to the PyTorch module
     by_name: bool = True  # whether what is loaded knows the inputs by their names
     arguments: str | None = None  # for a module that takes them in dicts or lists: from `tensors`
+    call: tuple[str, ...] = ()
+    shapes_vary: bool = False
+
+
+@dataclass(frozen=True)
+class CallOption:
+    """Another way to open or call the same file, which `tune` tries."""
+
+    name: str
+    description: str
+    needs_fixed_shapes: bool = False
+    needs_threads: bool = False
+    precision: Precision | None = None  # where it rounds
+
+
+BIND_BUFFERS = CallOption(BOUND, "bind the inputs and outputs to buffers once", needs_fixed_shapes=True)
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,7 @@ class Runtime:
     imports: Callable[[Target], tuple[str, ...]] = lambda _: ()  # to do before a load is timed
     can_fork: bool = False  # after those, so that several workers share them
     is_onnxruntime: bool = False  # it takes that one's own operators, and can be profiled layer by layer
+    call_options: tuple[CallOption, ...] = ()
 
 
 @dataclass(frozen=True)

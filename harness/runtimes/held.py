@@ -17,6 +17,10 @@ class Held:
     origin: tuple[str, Target, int]
     calls: dict[int, Callable[[], Any]] = field(default_factory=dict)  # ready to be timed, by batch size
 
+    @property
+    def target(self) -> Target:
+        return self.origin[1]
+
 
 class Ran(NamedTuple):
     outputs: list[Arrays]

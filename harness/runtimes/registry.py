@@ -38,8 +38,13 @@ def find_variant(name: str) -> Variant:
     raise InputError(f"unknown variant {name!r}; {nearest(name, variant_names())}")
 
 
-def tuned_variant(runtime: str) -> Variant:
-    return next(each for each in own_variants() if each.tuned_file and each.runtime.name == runtime)
+def tuned_variants(runtime: str) -> list[Variant]:
+    """With "all", onnxruntime's comes first."""
+    tuned = [each for each in own_variants() if each.tuned_file]
+    if runtime != "all":
+        return [each for each in tuned if each.runtime.name == runtime]
+    installed = [each for each in tuned if not missing_package(each)]
+    return sorted(installed, key=lambda variant: not variant.runtime.is_onnxruntime)
 
 
 def missing_package(variant: Variant) -> str | None:

@@ -52,7 +52,7 @@ def warm_up(batch: int, feed: Arrays, brief: bool = False) -> WarmUp:
     held = current()
     with held.runner.context():
         aligned, start = {name: _aligned(array) for name, array in feed.items()}, perf_counter()
-        if held.runner.specialize:
+        if held.runner.specialize and not held.target.shapes_vary:
             held.runner.specialize(aligned)
         call = held.calls[batch] = held.runner.bind(aligned)
         (once,) = time_calls(call, 0) / 1e9

@@ -95,9 +95,9 @@ def _fuse(softmax: ir.Node) -> bool:
     return True
 
 
-def _apply(model: ir.Model) -> ir.Model | None:
+def fuse(model: ir.Model) -> ir.Model | None:
     nan_guard.drop_all(model)  # the fused kernel has no such check
     return at_each_node(_fuse)(model)
 
 
-REWRITE = throughout("attention", "fuse attention into one kernel", _apply, standard=False)
+REWRITE = throughout("attention", "fuse attention into one kernel", fuse, standard=False)

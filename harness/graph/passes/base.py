@@ -33,13 +33,21 @@ class Rewrite:
     sites: Callable[[ir.Model], list[Site]] = lambda _: []  # none, if it changes the whole graph
     exact: bool = False  # if not, parity is checked again
     standard: bool = False  # if not, it is for onnxruntime's own operators
+    needs: tuple[str, ...] = ()  # whole-graph rewrites that come with it
+    local: bool = False  # it can save no more time than its own layers take
+    # The seconds that each of these ways would save at a node, at a batch size and thread count.
+    savings: Callable[[ir.Node, Sequence[Any], int, int], list[float]] | None = None
 
 
 def throughout(
-    name: str, description: str, apply: Callable[[ir.Model], ir.Model | None], standard: bool = True
+    name: str,
+    description: str,
+    apply: Callable[[ir.Model], ir.Model | None],
+    standard: bool = True,
+    **details: Any,
 ) -> Rewrite:
-    """A change to a whole FP32 graph, which keeps its function up to rounding."""
-    return Rewrite(name, lambda model, _: apply(model), lambda _: description, standard=standard)
+    """A change to a whole graph, which keeps its function up to rounding."""
+    return Rewrite(name, lambda model, _: apply(model), lambda _: description, standard=standard, **details)
 
 
 def at_each_node(change: Callable[[ir.Node], bool]) -> Callable[[ir.Model], ir.Model | None]:
@@ -59,6 +67,7 @@ def at_one_node(
     apply: Callable[[ir.Node, Any], None],
     describe: Callable[[Any], str],
     exact: bool = True,
+    **details: Any,
 ) -> Rewrite:
     """A change to an INT8 graph. `ways` says how it could be made at a node, if at all."""
 
@@ -78,4 +87,4 @@ def at_one_node(
         tidy(model)
         return model
 
-    return Rewrite(name, run, describe, sites, exact)
+    return Rewrite(name, run, describe, sites, exact, **details)

@@ -6,10 +6,12 @@ import onnx_ir as ir
 
 from harness.graph.passes import (
     attention,
+    attention_by_sample,
     denormals,
     early_token,
     flatten_order,
     four_bit_weights,
+    gelu,
     input_scaling,
     linear_as_convolution,
     nan_guard,
@@ -17,6 +19,7 @@ from harness.graph.passes import (
     one_at_a_time,
     pack_pixels,
     pad_channels,
+    real_tokens,
     scaling_into_weights,
     transformer_fusions,
     widen_depthwise,
@@ -25,10 +28,10 @@ from harness.graph.passes.base import Move
 
 ON_FLOAT_GRAPHS = [
     module.REWRITE
-    for module in (
-        denormals, scaling_into_weights, early_token, nan_guard, attention, transformer_fusions, norm_apart,
-    )
-]  # fmt: skip
+    for module in (denormals, scaling_into_weights, early_token, nan_guard, transformer_fusions)
+]
+# These come after quantizing, so that one calibration serves every batch size and runtime.
+ON_ANY_GRAPH = [module.REWRITE for module in (norm_apart, gelu, real_tokens, attention, attention_by_sample)]
 ON_INTEGER_GRAPHS = [
     module.REWRITE
     for module in (
@@ -36,7 +39,7 @@ ON_INTEGER_GRAPHS = [
         four_bit_weights, one_at_a_time,
     )
 ]  # fmt: skip
-REWRITES = {rewrite.name: rewrite for rewrite in ON_FLOAT_GRAPHS + ON_INTEGER_GRAPHS}
+REWRITES = {rewrite.name: rewrite for rewrite in ON_FLOAT_GRAPHS + ON_ANY_GRAPH + ON_INTEGER_GRAPHS}
 
 
 def turn_of(rewrite: str) -> int:

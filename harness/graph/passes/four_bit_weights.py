@@ -47,4 +47,6 @@ def _apply(node: ir.Node, block: int) -> None:
     replace(node.outputs[0], output)
 
 
-REWRITE = at_one_node("four-bit-weights", _ways, _apply, "4-bit weights, in blocks of {}".format, exact=False)
+REWRITE = at_one_node(
+    "four-bit-weights", _ways, _apply, "4-bit weights, in blocks of {}".format, exact=False, local=True
+)

@@ -40,4 +40,6 @@ def _apply(node: ir.Node, way: str) -> None:
     replace(node.outputs[0], edit.reshape(edit.channels_last(result), [None, outputs]))
 
 
-REWRITE = at_one_node("linear-as-convolution", _ways, _apply, lambda way: f"run it as a convolution, {way}")
+REWRITE = at_one_node(
+    "linear-as-convolution", _ways, _apply, lambda way: f"run it as a convolution, {way}", local=True
+)

@@ -1,13 +1,15 @@
 """Packs neighbouring pixels of a row into channels, so that a narrow convolution becomes a wide one.
 
-onnxruntime's fast integer kernel wants a multiple of 4 input channels, fills 64 output channels at a
+onnxruntime's fast integer kernel wants a multiple of 4 input channels, fills a block of output channels at a
 time, and pays for a pointer at every tap of every position. Stored channels last, `read` pixels in a
 row already are one pixel with `read` times the channels. The new filter, banded with zeros, makes
 `write` pixels at each position. A max pool after it gets wide channels too, by the order of the outputs.
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +17,12 @@ import onnx_ir as ir
 
 from harness.core import Array
 from harness.graph.edit import Editor, made_by, replace, sample_sizes, setting, sole_user
+from harness.graph.layer_timer import LayerTimer, peak_macs_per_second
 from harness.graph.operands import by_name, fixed, in_order, operand, optional
 from harness.graph.passes.base import at_one_node
 
 GROUPS = (1, 2, 3, 4, 6, 8, 12, 16)
-MOST_WAYS = 12
 LARGEST_FILTER = 2**20
-WIDE_ENOUGH = 64
-# A rough cost in MACs, used only to decide which ways are worth timing.
-TAP_COST, OUTPUT_COST, IMAGE_COST, COPY_COST, OFF_KERNEL = 150, 30, 20_000, 15, 4
 
 
 class Way(NamedTuple):
@@ -101,13 +100,10 @@ class Packing:
         size = count * depth * self.conv.size[0] * len(self.taps())
         return is_possible and suits_kernel and size <= LARGEST_FILTER
 
-    def cost(self) -> float:
+    def macs(self) -> int:
+        """Of one sample, with the zeros of the banded filter."""
         depth, filters = self.way.read * self.conv.given[0], self.way.write * self.conv.made[0]
-        taps = self.conv.size[0] * len(self.taps())
-        products = taps * depth * (-(-filters // 16) * 16 + 16 * -(-filters // WIDE_ENOUGH))
-        each = taps * TAP_COST + products + filters * OUTPUT_COST
-        copy = COPY_COST * np.prod(self.conv.given) * self.way.aligned
-        return float(self.conv.made[1] * self.positions * each + copy + IMAGE_COST * (not self.way.stacked))
+        return self.conv.made[1] * self.positions * self.conv.size[0] * len(self.taps()) * depth * filters
 
 
 def _convolution(node: ir.Node) -> Window | None:
@@ -115,22 +111,26 @@ def _convolution(node: ir.Node) -> Window | None:
     return Window.of(node, fixed(node, "weight").shape[2:]) if plain else None
 
 
-def all_ways(node: ir.Node) -> list[Way]:
+def _ways(node: ir.Node) -> list[Way]:
     if (conv := _convolution(node)) is None:
         return []
     either = (False, True)
     groups = itertools.product({*GROUPS, conv.given[2]}, {*GROUPS, conv.made[2]}, either, either)
     packings = [Packing(conv, Way(*each)) for each in sorted(groups) if each[:2] != (1, 1)]
-    return [packing.way for packing in sorted(filter(Packing.fits, packings), key=Packing.cost)]
+    return [packing.way for packing in sorted(filter(Packing.fits, packings), key=Packing.macs)]
 
 
-def _ways(node: ir.Node) -> list[Way]:
-    if (conv := _convolution(node)) is None:
-        return []
-    as_it_is = Packing(conv, Way(1, 1))
-    limit = as_it_is.cost() * (1 if as_it_is.fits() else OFF_KERNEL)
-    limit *= 1.8 if min(conv.given[0], conv.made[0]) < WIDE_ENOUGH else 0.95
-    return [way for way in all_ways(node) if Packing(conv, way).cost() < limit][:MOST_WAYS]
+def _savings(node: ir.Node, ways: Sequence[Way], batch: int, threads: int) -> list[float]:
+    """Timed on the layer alone. A way that would lose even at this CPU's peak is not timed."""
+    conv = _convolution(node)
+    assert conv is not None
+    timer = LayerTimer(node, batch, threads)
+    as_it_is, savings = timer.seconds(lambda _: None), [0.0]
+    for way in ways:
+        at_the_peak = batch * Packing(conv, way).macs() / (threads * peak_macs_per_second())
+        is_hopeless = at_the_peak > as_it_is - max(savings)
+        savings.append(0 if is_hopeless else as_it_is - timer.seconds(partial(_apply, way=way)))
+    return savings[1:]
 
 
 def _pool_after(node: ir.Node, packing: Packing) -> tuple[ir.Node, Window] | None:
@@ -224,4 +224,4 @@ def _describe(way: Way) -> str:
     return f"pack {way.read} input and {way.write} output pixels into channels{how}"
 
 
-REWRITE = at_one_node("pack-pixels", _ways, _apply, _describe)
+REWRITE = at_one_node("pack-pixels", _ways, _apply, _describe, local=True, savings=_savings)

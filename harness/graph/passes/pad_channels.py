@@ -26,4 +26,6 @@ def _apply(node: ir.Node, missing: int) -> None:
     set_operand(node, "weight", np.pad(weight, pads.T))
 
 
-REWRITE = at_one_node("pad-channels", _ways, _apply, "pad the input with {} empty channels".format)
+REWRITE = at_one_node(
+    "pad-channels", _ways, _apply, "pad the input with {} empty channels".format, local=True
+)

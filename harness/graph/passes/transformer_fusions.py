@@ -1,4 +1,4 @@
-"""The fusions of `onnxruntime.transformers`, for GELU, layer norm, and attention that is not fused yet."""
+"""The fusions of `onnxruntime.transformers`, for the spellings that the other rewrites do not know."""
 
 import io
 from contextlib import redirect_stdout
@@ -10,13 +10,16 @@ from onnx_ir.passes import common
 from harness.core import VariantError, describe
 from harness.core.imports import without_warnings
 from harness.graph.edit import constant
+from harness.graph.passes import attention
 from harness.graph.passes.base import throughout
 
 
 def _apply(model: ir.Model) -> ir.Model | None:
     softmaxes = [node for node in model.graph if node.op_type == "Softmax"]
     has_attention = any(len(node.outputs[0].shape or range(4)) == 4 for node in softmaxes)
-    if not has_attention and not any(node.op_type in ("Erf", "Pow") for node in model.graph):
+    if has_attention and attention.fuse(model.clone()):
+        has_attention = False
+    if not has_attention and not any(node.op_type == "Pow" for node in model.graph):
         return None
     from onnxruntime.transformers import optimizer  # slow to import, and most models have no use for it
 

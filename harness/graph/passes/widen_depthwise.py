@@ -46,4 +46,6 @@ def _apply(node: ir.Node, missing: int) -> None:
     _pad(after, "weight", 1, missing)
 
 
-REWRITE = at_one_node("widen-depthwise", _ways, _apply, lambda missing: f"add {missing} spare channels")
+REWRITE = at_one_node(
+    "widen-depthwise", _ways, _apply, lambda missing: f"add {missing} spare channels", local=True
+)

@@ -131,7 +131,7 @@ def _apply(group: Group, scales: Array) -> None:
                 set_operand(norm, name, fixed(norm, name) / scales)
     if not group.writers and not group.norms:
         source = group.readers[0].source
-        scaled = Editor(group.readers[0].node).add("Mul", source, 1 / scales, shape=sizes(source) or None)
-        scaled.type = source.type
+        scaled = Editor(group.readers[0].node).add("Mul", source, 1 / scales)
+        scaled.type, scaled.shape = source.type, source.shape
         for layer in group.readers:
             set_operand(layer.node, "input", scaled)

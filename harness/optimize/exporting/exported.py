@@ -19,7 +19,9 @@ def as_loadable(model: Model, file: VariantFile, folder: Path, fp32: VariantFile
     variant, name = find_variant(file.name), file.file
     if name is None and variant.file and fp32:
         name = fp32.file
-    target = Target(folder / name if name else None, model.module if variant.needs_module else None)
+    target = Target(
+        folder / name if name else None, model.module if variant.needs_module else None, file.call
+    )
     return Loadable(file, variant, target, file.size_bytes or model.facts.weight_bytes)
 
 
@@ -42,7 +44,8 @@ class Exported:
     def loadable(self, result: VariantResult) -> Loadable:
         folder = self.unchecked_folder if result.status == "unchecked" and result.file else self.folder
         loadable = as_loadable(self.model, result, folder, self.manifest.variant(ORT_FP32.name))
-        return replace(loadable, seconds_per_sample=result.seconds_per_sample)
+        target = replace(loadable.target, shapes_vary=self.data.signature.real_batches)
+        return replace(loadable, target=target, seconds_per_sample=result.seconds_per_sample)
 
     def loadables(self) -> list[Loadable]:
         return [self.loadable(result) for result in self.shown if result.runs]

@@ -76,7 +76,8 @@ class Reuse:
 
     def _mismatch(self, result: VariantResult) -> str | None:
         if result.key not in self._evidence:
-            target, loader = Target(self.folder / str(result.file)), find_variant(result.name).loader
+            target = Target(self.folder / str(result.file), call=result.call)
+            loader = find_variant(result.name).loader
             try:
                 worker = self._with_reference()
                 self._evidence[result.key] = worker.call(evidence.mismatch, loader, target, result)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from harness.graph.passes.base import Move
 from harness.graph.quantization.quantizer import Recipe
 from harness.records import VariantResult
+from harness.runtimes.base import Variant
 from harness.runtimes.onnxruntime import ORT_FP32
 
 
@@ -18,6 +19,15 @@ class Candidate:
     graph_rewrites: tuple[str, ...] = ()
     recipe: Recipe | None = None
     moves: tuple[Move, ...] = ()
+    runtime: str | None = None  # where it is not the first that the search aims at
+    call: tuple[str, ...] = ()
+
+    @property
+    def file(self) -> "Candidate":
+        return replace(self, call=())
+
+    def with_moves(self, moves: tuple[Move, ...]) -> "Candidate":
+        return replace(self, ready=None, moves=moves)
 
     def with_recipe(self, **changes: Any) -> "Candidate":
         return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
@@ -42,6 +52,10 @@ class LayerOutline(NamedTuple):
     is_convolution: bool
     input_values: int  # of one sample
     output_values: int
+
+
+def variant_of(candidate: Candidate, variants: list[Variant]) -> Variant:
+    return next(each for each in variants if candidate.runtime in (None, each.runtime.name))
 
 
 FP32 = Candidate(ready=ORT_FP32.name)

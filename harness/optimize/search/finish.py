@@ -7,27 +7,26 @@ from harness.core import VariantError
 from harness.evaluate.parity.check import Checked
 from harness.evaluate.processes import Loadable
 from harness.optimize.exporting import files
-from harness.optimize.search.builder import CandidateBuilder
 from harness.optimize.search.confirmation import Confirmation
+from harness.optimize.search.evaluator import Evaluator
 from harness.optimize.search.state import SearchState
 from harness.records import Cell, TunedFile, VariantResult
-from harness.runtimes.base import Target, Variant
 from harness.runtimes.onnxruntime import ORT_FP32
 
 
-def write_choice(
-    builder: CandidateBuilder, variant: Variant, folder: Path, cell: Cell, state: SearchState
-) -> Loadable:
+def write_choice(evaluator: Evaluator, folder: Path, cell: Cell, state: SearchState) -> Loadable:
+    builder, best, variant = evaluator.builder, state.best, evaluator.variant(state.best)
     path = folder / str(variant.tuned_file).format(**cell._asdict())
-    builder.write(state.best, path)
-    file = builder.describe(path)
-    steps, quantization = [change.description for change in state.changes], state.best.recipe
-    keep_float = builder.job.keep_float
-    recipe = {"steps": steps, "quantization": quantization and vars(quantization), "keep_float": keep_float}
+    builder.write(best, path)
+    file = builder.describe(best, path)
+    steps, quantization = [change.description for change in state.changes], best.recipe and vars(best.recipe)
+    recipe = {"steps": steps, "quantization": quantization, "keep_float": builder.job.keep_float}
     size_range = builder.ready[ORT_FP32.name].result.size_range
-    known = {"name": variant.name, "size_range": size_range, **cell._asdict()}
+    known = {"name": variant.name, "size_range": size_range, "call": best.call, **cell._asdict()}
+    if file.is_fp32 and (rounded := evaluator.call_precision(best)):
+        known |= {"precision": "lower", "precision_name": rounded}
     file = files.as_written(file.model_copy(update=known | {"recipe": recipe | file.recipe}), path)
-    return Loadable(file, variant, Target(path), file.size_bytes or 0)
+    return Loadable(file, variant, evaluator.runnable(best, path).target, file.size_bytes or 0)
 
 
 def choose_files(
@@ -35,18 +34,31 @@ def choose_files(
     write: Callable[[Cell, SearchState], Loadable],
     check_on_test_split: Callable[[list[Loadable]], Mapping[str, Checked]],
 ) -> list[tuple[VariantResult, TunedFile]]:
-    """A choice that misses parity on the test split falls back to FP32. Nothing else is chosen there."""
-    choices = {cell: confirmation.choices() for cell, confirmation in confirmations.items()}
-    reasons = {cell: confirmation.outcome.reason for cell, confirmation in confirmations.items()}
-    chosen: dict[Cell, tuple[VariantResult, TunedFile]] = {}
-    while written := {cell: write(cell, states[0]) for cell, states in choices.items() if cell not in chosen}:
+    """Those for the first runtime, and then those that are faster on another.
+
+    A choice that misses parity on the test split falls back to FP32. Nothing else is chosen there.
+    """
+    share_a_file = all(each.common_will_do for each in confirmations.values())
+    choices: dict[tuple[bool, Cell], list[SearchState]] = {}  # by whether they are for another runtime
+    for cell, confirmation in confirmations.items():
+        own, common = confirmation.choices(), confirmation.common
+        if common and share_a_file:
+            own = [common, *(state for state in own if state.best not in confirmation.lossy)]
+        choices[False, cell] = own
+        choices[True, cell] = list(filter(None, [confirmation.faster_elsewhere()]))
+    reasons = {key: confirmations[key[1]].outcome.reason for key in choices}
+    chosen: dict[tuple[bool, Cell], tuple[VariantResult, TunedFile]] = {}
+    while written := {
+        key: write(key[1], left[0]) for key, left in choices.items() if left and key not in chosen
+    }:
         checked = check_on_test_split(list(written.values()))
-        for cell, loadable in written.items():
-            state, result = choices[cell].pop(0), VariantResult.of(loadable.file, checked[loadable.key].check)
+        for key, loadable in written.items():
+            is_elsewhere, cell = key
+            state, result = choices[key].pop(0), VariantResult.of(loadable.file, checked[loadable.key].check)
             if result.status == "ok":
-                chosen[cell] = result, confirmations[cell].describe(state, result, reasons[cell])
-            elif choices[cell]:
-                reasons[cell] = f"the test split vetoed the choice ({result.reason})"
+                chosen[key] = result, confirmations[cell].describe(state, result, reasons[key])
+            elif choices[key] or is_elsewhere:
+                reasons[key] = f"the test split vetoed the choice ({result.reason})"
             else:
                 raise VariantError(f"even the FP32 file misses parity: {result.reason}")
-    return [chosen[cell] for cell in choices]
+    return [chosen[key] for key in sorted(choices, key=lambda key: key[0]) if key in chosen]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -27,7 +26,7 @@ from harness.graph.session import is_refusal
 from harness.optimize.explaining.profile import Profile, profile_file
 from harness.optimize.search.candidate import Candidate, LayerOutline
 from harness.optimize.search.journal import OutOfTime
-from harness.records import VariantFile
+from harness.records import Cell, VariantFile
 from harness.runtimes.building import BuildJob
 
 
@@ -40,8 +39,8 @@ def _count(value: ir.Value) -> int:
 
 
 class CandidateGraphs:
-    def __init__(self, job: BuildJob, runtime_is_onnxruntime: bool, cache: Path) -> None:
-        self.job, self.for_onnxruntime, self.cache = job, runtime_is_onnxruntime, cache
+    def __init__(self, job: BuildJob, cache: Path) -> None:
+        self.job, self.cache = job, cache
         self.deadline, self.has_memory = math.inf, True
         # These share their weights, so keeping them all costs little.
         self._float_graphs: dict[tuple[str, ...], ir.Model | None] = {(): prepare(job.fp32, job.scratch)}
@@ -78,8 +77,8 @@ class CandidateGraphs:
         if candidate.recipe is None:
             model = self._float_graph(candidate.graph_rewrites)
             assert model is not None
-            return model
-        unmoved = replace(candidate, moves=())
+            return apply_moves(model, candidate.moves)
+        unmoved = Candidate(None, candidate.graph_rewrites, candidate.recipe)
         if self._quantized is None or self._quantized[0] != unmoved:
             self._quantized = unmoved, self._quantizer_of(candidate.graph_rewrites).build(candidate.recipe)
         return apply_moves(self._quantized[1].clone(), candidate.moves)
@@ -88,8 +87,12 @@ class CandidateGraphs:
         names = [str(node.name) for node in self._graph(Candidate()).graph]
         return tuple(nodes_in_layers(names, self.job.keep_float))
 
-    def matches(self, rewrites: tuple[str, ...]) -> bool:
-        return self._float_graph(rewrites) is not None
+    def matches(self, candidate: Candidate) -> bool:
+        model = self._float_graph(candidate.graph_rewrites)
+        if model is None or not candidate.moves:
+            return model is not None
+        *earlier, last = candidate.moves
+        return REWRITES[last.rewrite].run(apply_moves(model, earlier), last) is not None
 
     def layers(self, rewrites: tuple[str, ...]) -> list[LayerOutline]:
         layers = self._quantizer_of(rewrites).layers
@@ -98,27 +101,33 @@ class CandidateGraphs:
     def sites(self, candidate: Candidate, rewrite: str) -> list[Site]:
         return REWRITES[rewrite].sites(self._graph(candidate))
 
-    def write(self, source: Candidate | Path, path: Path) -> None:
+    def savings(self, candidate: Candidate, rewrite: str, site: Site, cell: Cell) -> list[float]:
+        node = next(node for node in self._graph(candidate).graph if node.name == site.nodes[0])
+        measure = REWRITES[rewrite].savings
+        assert measure is not None
+        return [len(site.nodes) * seconds for seconds in measure(node, site.ways, *cell)]
+
+    def write(self, source: Candidate | Path, path: Path, for_onnxruntime: bool) -> None:
         if isinstance(source, Path):
             model = read_model(source)
         else:
             model = self._graph(source)
-            if self.for_onnxruntime:
+            if for_onnxruntime:
                 keep_in_float(model)
-            as_standard(model, everywhere=not self.for_onnxruntime)
+            as_standard(model, everywhere=not for_onnxruntime)
         save(model, path)
 
     def profile(self, path: Path, feed: Arrays, threads: int) -> Profile:
         return profile_file(path, self.job.fp32, feed, threads)
 
-    def describe(self, path: Path) -> VariantFile:
+    def describe(self, path: Path, for_onnxruntime: bool) -> VariantFile:
         model = read_outline(path)
         others = {f"{node.domain}.{node.op_type}" for node in model.graph.all_nodes() if node.domain}
         return VariantFile(
             name=path.name,
             precision_name=precision(model),
             recipe={"other_operators": sorted(others)},
-            kernels=count_kernels(path) if self.for_onnxruntime else None,
+            kernels=count_kernels(path) if for_onnxruntime else None,
             oldest_onnxruntime=oldest_onnxruntime(path),
         )
 
@@ -126,8 +135,8 @@ class CandidateGraphs:
 _opened: list[CandidateGraphs] = []
 
 
-def open_graphs(job: BuildJob, runtime_is_onnxruntime: bool, cache: Path) -> None:
-    _opened[:] = [CandidateGraphs(job, runtime_is_onnxruntime, cache)]
+def open_graphs(job: BuildJob, cache: Path) -> None:
+    _opened[:] = [CandidateGraphs(job, cache)]
 
 
 def run_on_graphs(work: Callable[[CandidateGraphs], R], seconds: float, has_memory: bool) -> R:

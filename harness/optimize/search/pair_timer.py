@@ -5,7 +5,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
@@ -24,12 +23,18 @@ FEWEST_PASSES, FEWEST_SLOW_PASSES = 3, 2
 CHAMPION, CHALLENGER, BASELINE = range(3)  # the workers that usually hold them
 
 
+class Runnable(NamedTuple):
+    loader: str
+    target: Target
+
+
 class Contest(NamedTuple):
     speedup: float | None = None  # of the challenger over the baseline, measured directly
     gain: float | None = None  # over the champion, where it surely has one
+    first_look: float | None = None  # over the champion, in the first duel
 
 
-def _clean_speedup(passes: stats.Round, file: Path, over: Path) -> float | None:
+def _clean_speedup(passes: stats.Round, file: Runnable, over: Runnable) -> float | None:
     ratio = stats.speedup([passes], str(file), str(over))
     return None if ratio is None or ratio.disturbed else ratio.value
 
@@ -54,11 +59,11 @@ class PairTimer:
             started = self.stack.enter_context(open_processes(empty, self.timeout))
             self._processes |= dict(zip(missing, started, strict=True))
 
-    def _holding(self, side: int, path: Path, threads: int) -> VariantProcess:
+    def _holding(self, side: int, file: Runnable, threads: int) -> VariantProcess:
         self._start([side])
         process = self._processes[side]
         process.pin(machine.allowed_cores())
-        process.call(held.load_unless_held, self.variant.loader, Target(path), threads)
+        process.call(held.load_unless_held, *file, threads)
         return process
 
     def free_memory(self) -> None:
@@ -66,18 +71,20 @@ class PairTimer:
         while self._processes:
             self._processes.popitem()[1].worker.close()
 
-    def outputs(self, path: Path, feed: Arrays) -> Arrays:
-        process = self._holding(CHALLENGER, path, machine.usable_cores())
+    def outputs(self, file: Runnable, feed: Arrays) -> Arrays:
+        process = self._holding(CHALLENGER, file, machine.usable_cores())
         return _answer(process, process.call(held.run, [feed])).outputs[0]
 
-    def attempt(self, side: int, path: Path, feed: Arrays) -> Arrays | str:
-        process = self._holding(side, path, machine.usable_cores())
+    def attempt(self, side: int, file: Runnable, feed: Arrays) -> Arrays | str:
+        process = self._holding(side, file, machine.usable_cores())
         return _answer(process, process.call(held.attempt, feed))
 
-    def time_round(self, files: Mapping[int, Path], cell: Cell, feed: Arrays, seconds: float) -> stats.Round:
-        """`files` says which worker takes which. The slices are named by path."""
+    def time_round(
+        self, files: Mapping[int, Runnable], cell: Cell, feed: Arrays, seconds: float
+    ) -> stats.Round:
+        """`files` says which worker takes which. The slices are named after them."""
         self._start(files)
-        processes, times = [self._holding(side, path, cell.threads) for side, path in files.items()], {}
+        processes, times = [self._holding(side, file, cell.threads) for side, file in files.items()], {}
         for process in processes:
             process.pin(machine.allowed_cores()[: cell.threads])
             warm_up = _answer(process, process.call(calls.warm_up, cell.batch, feed, brief=True))
@@ -92,12 +99,14 @@ class PairTimer:
             _answer(process, played)
         return [{str(files[int(key)]): taken for key, taken in each.items()} for each in played[cell]]
 
-    def speedup(self, baseline: Path, path: Path, cell: Cell, feed: Arrays) -> float | None:
+    def speedup(self, baseline: Runnable, file: Runnable, cell: Cell, feed: Arrays) -> float | None:
         """From one short round, or None if that was spoiled."""
-        passes = self.time_round({BASELINE: baseline, CHALLENGER: path}, cell, feed, DUEL_SECONDS)
-        return _clean_speedup(passes, path, baseline)
+        passes = self.time_round({BASELINE: baseline, CHALLENGER: file}, cell, feed, DUEL_SECONDS)
+        return _clean_speedup(passes, file, baseline)
 
-    def contest(self, baseline: Path, champion: Path, challenger: Path, cell: Cell, feed: Arrays) -> Contest:
+    def contest(
+        self, baseline: Runnable, champion: Runnable, challenger: Runnable, cell: Cell, feed: Arrays
+    ) -> Contest:
         rounds: list[stats.Round] = []
 
         def duel(swapped: bool) -> float:
@@ -109,17 +118,20 @@ class PairTimer:
             return math.log(_clean_speedup(rounds[-1], challenger, champion) or 1)  # spoiled: no gain
 
         gain = self._contests[cell].gain(duel)
-        return Contest(_clean_speedup(rounds[0], challenger, baseline), gain)
+        first_look = _clean_speedup(rounds[0], challenger, champion)
+        return Contest(_clean_speedup(rounds[0], challenger, baseline), gain, first_look)
 
-    def race(self, paths: Sequence[Path], cell: Cell, feed: Arrays, seconds: float) -> list[stats.Round]:
+    def race(
+        self, entrants: Sequence[Runnable], cell: Cell, feed: Arrays, seconds: float
+    ) -> list[stats.Round]:
         """Rounds in which each file moves on to the next worker, so that none keeps a worker's luck."""
         rounds: list[stats.Round] = []
-        names, share = list(map(str, paths)), seconds / schedule.FEWEST_ROUNDS
+        names, share = list(map(str, entrants)), seconds / schedule.FEWEST_ROUNDS
         while len(rounds) < schedule.FEWEST_ROUNDS or (
             self.extra_seconds > share and schedule.needs_another_round(rounds, names)
         ):
             start, extra = perf_counter(), self.extra_seconds
-            files = {(place + len(rounds)) % len(paths): path for place, path in enumerate(paths)}
+            files = {(place + len(rounds)) % len(entrants): file for place, file in enumerate(entrants)}
             rounds.append(self.time_round(files, cell, feed, share))
             if len(rounds) > schedule.FEWEST_ROUNDS:
                 self.extra_seconds = extra - (perf_counter() - start)

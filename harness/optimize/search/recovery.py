@@ -43,8 +43,9 @@ def _try(
 def _all_that_match(evaluator: Evaluator) -> tuple[str, ...]:
     found: tuple[str, ...] = ()
     for rewrite in ON_FLOAT_GRAPHS:
-        if evaluator.matches((*found, rewrite.name)):
-            found += (rewrite.name,)
+        candidate = Candidate(graph_rewrites=(*found, rewrite.name))
+        if evaluator.suits(candidate, rewrite.name) and evaluator.matches(candidate):
+            found = candidate.graph_rewrites
     return found
 
 
@@ -78,7 +79,12 @@ def recover(
     _validate(evaluator, state, fallback)
     layers = evaluator.builder.layers(state.best.graph_rewrites)
     has_products = any(not layer.is_convolution for layer in layers)
-    if state.parity and not state.parity.passed and has_products and evaluator.builder.runtime.is_onnxruntime:
+    if (
+        state.parity
+        and not state.parity.passed
+        and has_products
+        and evaluator.variant(state.best).runtime.is_onnxruntime
+    ):
         _try(evaluator, state, DYNAMIC, state.best.with_recipe(dynamic=True), rows, cell)
         _validate(evaluator, state, fallback)
 

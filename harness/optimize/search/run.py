@@ -16,7 +16,7 @@ from harness.optimize.exporting.build_job import build_job, calibration_rows
 from harness.optimize.exporting.exported import Exported, store
 from harness.optimize.search.builder import CandidateBuilder
 from harness.optimize.search.candidate import ReadyFile
-from harness.optimize.search.confirmation import confirm
+from harness.optimize.search.confirmation import commonest, confirm
 from harness.optimize.search.evaluator import Evaluator
 from harness.optimize.search.finish import choose_files, write_choice
 from harness.optimize.search.journal import Journal
@@ -39,24 +39,28 @@ START_UP_SECONDS = 2
 MOST_RESERVED = 0.4
 
 
-def _ready_files(exported: Exported, variant: Variant) -> dict[str, ReadyFile]:
+def _ready_files(exported: Exported, variants: list[Variant]) -> dict[str, ReadyFile]:
     """FP32 first, then the plain recipes, then what an earlier search chose."""
 
     def competes(result: VariantResult) -> bool:
         if result.is_tuned:
-            return result.name == variant.name
+            return result.name in [variant.name for variant in variants]
         other = find_variant(result.name)
-        return other.portable or (other.runtime.is_onnxruntime and variant.runtime.is_onnxruntime)
+        return other.portable or (other.runtime.is_onnxruntime and variants[0].runtime.is_onnxruntime)
 
     results = sorted(exported.manifest.variants, key=lambda result: result.name != ORT_FP32.name)
     rivals = [result for result in results if result.file and result.runs and competes(result)]
     return {result.key: ReadyFile(result, exported.folder / str(result.file)) for result in rivals}
 
 
-def _open_journal(workspace: Workspace, exported: Exported, variant: Variant, seconds: float) -> Journal:
+def _open_journal(
+    workspace: Workspace, exported: Exported, variants: list[Variant], seconds: float
+) -> Journal:
     data = exported.data
     shapes = data.signature.timed_shapes
-    key = value_hash(exported.manifest.hashes, data.splits.validation.hash, variant.name, shapes)
+    key = value_hash(
+        exported.manifest.hashes, data.splits.validation.hash, [v.name for v in variants], shapes
+    )
     journal = Journal(workspace.exports.working_path("search"), key, seconds)
     doing = "Going on with an earlier search" if journal.resumed else "Searching"
     progress.step(f"{doing}, for up to {seconds:.0f} s")
@@ -73,7 +77,11 @@ def _check(exported: Exported, fp32: VariantResult, loadables: list[Loadable]) -
 
 
 def run_search(
-    workspace: Workspace, exported: Exported, variant: Variant, cells: list[Cell], seconds: float | None
+    workspace: Workspace,
+    exported: Exported,
+    variants: list[Variant],
+    cells: list[Cell],
+    seconds: float | None,
 ) -> Tuning:
     start, model, data, options = monotonic(), exported.model, exported.data, exported.model.options
     fp32 = next(result for result in exported.shown if result.name == ORT_FP32.name)
@@ -82,7 +90,7 @@ def run_search(
     sample_seconds = fp32.seconds_per_sample or 0
     needed = max(DEFAULT_SECONDS_IN_SAMPLES * sample_seconds, DEFAULT_SECONDS_PER_CELL * len(cells))
     seconds = seconds or min(max(needed, DEFAULT_SECONDS.start), DEFAULT_SECONDS.stop)
-    journal = _open_journal(workspace, exported, variant, seconds)
+    journal = _open_journal(workspace, exported, variants, seconds)
     confirming = min(CONFIRMING_SHARE * seconds, MOST_CONFIRMING_SECONDS)
     checking = 1.3 * sample_seconds * (len(data.splits.test) + 100)
     journal.reserve(min(confirming + checking + 2 * START_UP_SECONDS, MOST_RESERVED * seconds))
@@ -91,11 +99,11 @@ def run_search(
     calibration = calibration_rows(model, data, exported.folder, fp32.size_range, most).read_into(
         workspace.scratch
     )
-    job, ready = build_job(model, data, calibration, workspace.scratch), _ready_files(exported, variant)
+    job, ready = build_job(model, data, calibration, workspace.scratch), _ready_files(exported, variants)
     count = min(VALIDATION.count(exported.macs), KEPT_OUTPUTS.count(data.signature.output_bytes))
     with ExitStack() as stack:
-        timer = PairTimer(variant, options.timeout, stack, seconds / 2)
-        builder = CandidateBuilder(workspace.workers, job, ready, variant.runtime, journal, timer.free_memory)
+        timer = PairTimer(variants[0], options.timeout, stack, seconds / 2)
+        builder = CandidateBuilder(workspace.workers, job, ready, variants, journal, timer.free_memory)
         rows = data.splits.validation.first(count)
         evaluator = Evaluator(data, rows, model.facts.weight_bytes, options, builder, timer, journal)
         outcomes = search(evaluator, cells, QUICK_LOOK.count(exported.macs))
@@ -103,20 +111,24 @@ def run_search(
         progress.step("Timing the choice afresh")
         timer.free_memory()
         timer.extra_seconds = schedule.extra_seconds(confirming)
-        each = confirming / len(cells)
-        confirmations = {cell: confirm(evaluator, outcomes[cell], cell, each) for cell in cells}
+        each, common = confirming / len(cells), commonest(outcomes)
+        confirmations = {cell: confirm(evaluator, outcomes[cell], common, cell, each) for cell in cells}
 
     folder = Path(tempfile.mkdtemp(dir=workspace.scratch))
-    write = partial(write_choice, builder, variant, folder)
+    write = partial(write_choice, evaluator, folder)
     chosen = choose_files(confirmations, write, partial(_check, exported, fp32))
     workspace.workers.close()
     store(workspace, exported, [result for result, _ in chosen], folder)
     journal.close()
+    files = [file.model_copy(update={"out_of_time": journal.ran_out}) for _, file in chosen]
+    are_the_same = len(cells) > 1 and len({result.sha256 for result, _ in chosen[: len(cells)]}) == 1
     return Tuning(
         model=model.label,
-        variant=variant.name,
+        variant=variants[0].name,
         seconds=monotonic() - start,
-        files=[file.model_copy(update={"out_of_time": journal.ran_out}) for _, file in chosen],
+        files=files[: len(cells)],
+        other_files=files[len(cells) :],
+        one_file=files[0].file if are_the_same else None,
         export_folder=str(exported.manifest.folder),
         signature=data.signature,
     )

@@ -1,81 +1,152 @@
-"""Tries each rewrite where it matches, and keeps it where the whole model gets faster."""
+"""Tries each rewrite where it matches, and each way to call, and keeps what makes the whole model faster."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from harness.core import progress
 from harness.graph.names import layer_of
-from harness.graph.passes.base import Move
-from harness.graph.passes.catalog import ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, turn_of
+from harness.graph.passes.base import Move, Rewrite, Site
+from harness.graph.passes.catalog import ON_ANY_GRAPH, ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, turn_of
 from harness.optimize.search.candidate import Candidate
-from harness.optimize.search.evaluator import Evaluator
+from harness.optimize.search.evaluator import FP32_ROWS, Evaluator
+from harness.optimize.search.history import History
 from harness.optimize.search.state import Change, SearchState
 from harness.records import Cell
+from harness.runtimes.base import CallOption
 
 SWEEPS = 2  # one rewrite can make another pay
 GIVE_UP_AFTER = 4  # places in a row where a rewrite gained nothing
 FEW_LAYERS = 12
-FP32_ROWS = 8  # its tolerance is so tight that a few rows show any fault
+# Shares of a call's time. A contest cannot show less than 1%.
+LEAST_LAYER_SHARE, LEAST_SAVING_SHARE = 0.02, 0.01
+WAYS_TIMED, WAYS_REMEMBERED = 3, 10
+NEARLY_A_GAIN = 1.01
 
 
-def attempt(
-    evaluator: Evaluator, state: SearchState, change: str, candidate: Candidate, cell: Cell, exact: bool
-) -> bool:
-    progress.tick(f"Batch {cell.batch}, threads {cell.threads}: {change}")
-    speedup, gain = evaluator.contest(state.best, candidate, cell)
-    rows = None if candidate.recipe else FP32_ROWS
-    parity = evaluator.parity(candidate, rows) if gain and not exact else None
-    state.note(change, speedup, state.parity if exact else parity, evaluator.errors.get(candidate))
-    if not gain or (parity and not parity.passed):
-        return False
-    state.advance(Change(change, candidate, gain), parity)
-    return True
+@dataclass
+class SpeedSearch:
+    """Improves a state in place, for one batch size and thread count."""
 
+    evaluator: Evaluator
+    state: SearchState
+    cell: Cell
+    history: History
 
-def rewrite_float_graph(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
-    for rewrite in ON_FLOAT_GRAPHS:
-        rewrites = (*state.best.graph_rewrites, rewrite.name)
-        if evaluator.matches(rewrites):
-            attempt(evaluator, state, rewrite.describe(None), Candidate(None, rewrites), cell, rewrite.exact)
+    def attempt(self, change: str, candidate: Candidate, exact: bool, is_call: bool = False) -> bool:
+        """An `exact` change needs no new check of parity."""
+        evaluator, state, cell = self.evaluator, self.state, self.cell
+        key = change, candidate.runtime, bool(candidate.recipe), is_call and cell.threads
+        if not self.history.is_worth_trying(key, cell):
+            return False
+        progress.tick(f"Batch {cell.batch}, threads {cell.threads}: {change}")
+        speedup, gain, first_look = evaluator.contest(state.best, candidate, cell)
+        if gain:
+            self.history.confirmed.add(key)
+        elif key in self.history.confirmed and first_look and first_look > NEARLY_A_GAIN:
+            gain = first_look  # it needs less proof the second time
+        rows = FP32_ROWS if evaluator.is_exact(candidate) else None
+        parity = evaluator.parity(candidate, rows) if gain and not exact else None
+        state.note(change, speedup, state.parity if exact else parity, evaluator.errors.get(candidate))
+        fails = parity is not None and not parity.passed
+        self.history.note(key, cell, not fails and max(gain or 0, first_look or 0) > NEARLY_A_GAIN)
+        if gain and not fails:
+            state.advance(Change(change, candidate, gain, is_call=is_call), parity)
+        return bool(gain) and not fails
 
+    def rewrite_float_graph(self) -> None:
+        for rewrite in ON_FLOAT_GRAPHS:
+            candidate = Candidate(None, (*self.state.best.graph_rewrites, rewrite.name))
+            if self.evaluator.suits(candidate, rewrite.name) and self.evaluator.matches(candidate):
+                self.attempt(rewrite.describe(None), candidate, rewrite.exact)
 
-def _sweep(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
-    for rewrite in ON_INTEGER_GRAPHS:
-        earlier = tuple(move for move in state.best.moves if turn_of(move.rewrite) < turn_of(rewrite.name))
-        misses = 0
-        for names, ways in evaluator.sites(replace(state.best, moves=earlier), rewrite.name):
-            where = layer_of(names[0]) + (f" and {len(names) - 1} like it" if len(names) > 1 else "")
-            gained = False
-            for way in ways:
-                others = [m for m in state.best.moves if m.rewrite != rewrite.name or m.node not in names]
-                moves = (*others, *(Move(rewrite.name, name, way) for name in names))
-                if set(moves) != set(state.best.moves):
-                    change = f"{where}: {rewrite.describe(way)}"
-                    candidate = replace(state.best, moves=moves)
-                    gained |= attempt(evaluator, state, change, candidate, cell, rewrite.exact)
-            misses = 0 if gained else misses + 1
-            if misses == GIVE_UP_AFTER:
+    def rewrite_whole_graph(self) -> None:
+        """Each is proven on the FP32 graph, since the error of INT8 would hide a small fault."""
+        evaluator = self.evaluator
+        for rewrite in reversed(ON_ANY_GRAPH):  # one that brings others along spares them a contest
+            best, moves = self.state.best, tuple(map(Move, (*rewrite.needs, rewrite.name)))
+            alone, change = Candidate(None, best.graph_rewrites, moves=moves), rewrite.describe(None)
+            if (
+                moves[-1] in best.moves
+                or not evaluator.suits(best, rewrite.name)
+                or not evaluator.matches(alone)
+            ):
+                continue
+            if evaluator.keeps_function(alone, self.cell):
+                self.attempt(change, best.with_moves(tuple(dict.fromkeys(best.moves + moves))), exact=True)
+            else:
+                self.state.note(change, None, None, evaluator.errors.get(alone, "it changes the outputs"))
+
+    def _likeliest(self, base: Candidate, rewrite: Rewrite, site: Site, call_seconds: float) -> Site:
+        """Where the ways are many, those that save most on their layers alone."""
+        if rewrite.savings is None:
+            return site
+        key = rewrite.name, repr(site)
+        places = self.history.shortlists.get(key, range(len(site.ways)))
+        some = Site(site.nodes, [site.ways[place] for place in places])
+        savings = dict(zip(places, self.evaluator.savings(base, rewrite.name, some, self.cell), strict=True))
+        ranked = sorted(places, key=lambda place: -savings[place])
+        self.history.shortlists.setdefault(key, ranked[:WAYS_REMEMBERED])
+        worthwhile = [place for place in ranked if savings[place] > LEAST_SAVING_SHARE * call_seconds]
+        return Site(site.nodes, [site.ways[place] for place in worthwhile[:WAYS_TIMED]])
+
+    def _try_site(self, rewrite: Rewrite, site: Site) -> bool:
+        names, gained = site.nodes, False
+        where = layer_of(names[0]) + (f" and {len(names) - 1} like it" if len(names) > 1 else "")
+        for way in site.ways:
+            best = self.state.best
+            others = [move for move in best.moves if move.rewrite != rewrite.name or move.node not in names]
+            moves = (*others, *(Move(rewrite.name, name, way) for name in names))
+            if set(moves) != set(best.moves):
+                change = f"{where}: {rewrite.describe(way)}"
+                gained |= self.attempt(change, best.with_moves(moves), rewrite.exact)
+        return gained
+
+    def _sweep(self, start: Candidate) -> None:
+        """Layers are taken by their time in `start`, the longest first."""
+        seconds = self.evaluator.layer_seconds(start, self.cell)
+        whole = sum(seconds.values())
+
+        def share(site: Site) -> float:
+            return sum(seconds.get(layer, 0) for layer in set(map(layer_of, site.nodes))) / (whole or 1)
+
+        for rewrite in ON_INTEGER_GRAPHS:
+            turn, best, misses = turn_of(rewrite.name), self.state.best, 0
+            base = best.with_moves(tuple(move for move in best.moves if turn_of(move.rewrite) < turn))
+            for site in sorted(self.evaluator.sites(base, rewrite.name), key=share, reverse=True):
+                if misses == GIVE_UP_AFTER or (rewrite.local and share(site) < LEAST_LAYER_SHARE):
+                    break
+                if (site := self._likeliest(base, rewrite, site, whole)).ways:
+                    misses = 0 if self._try_site(rewrite, site) else misses + 1
+
+    def _try_in_float(self) -> None:
+        """A small layer can cost less in float than its conversions do."""
+        layers = self.evaluator.builder.layers(self.state.best.graph_rewrites)
+        tried = layers if len(layers) <= FEW_LAYERS else [each for each in layers[:1] if each.is_convolution]
+        for layer in tried:
+            best = self.state.best
+            floats = best.recipe.float_layers if best.recipe else ()
+            if layer.name not in floats and len({*floats} & {each.name for each in layers}) + 1 < len(layers):
+                candidate = best.with_recipe(float_layers=(*floats, layer.name))
+                self.attempt(f"{layer_of(layer.name)}: leave it in float", candidate, exact=False)
+
+    def rewrite_integer_graph(self) -> None:
+        start = self.state.best
+        for _ in range(SWEEPS):
+            before = self.state.best
+            if self.evaluator.variant(start).runtime.is_onnxruntime:
+                self._sweep(start)
+            self._try_in_float()
+            if self.state.best == before:
                 break
 
+    def try_call(self, option: CallOption) -> bool:
+        best, signature = self.state.best, self.evaluator.signature
+        lacks_shapes = option.needs_fixed_shapes and not signature.has_fixed_shapes
+        if option.name in best.call or lacks_shapes or (option.needs_threads and self.cell.threads == 1):
+            return False
+        candidate, exact = replace(best, call=(*best.call, option.name)), option.precision is None
+        return self.attempt(option.description, candidate, exact, is_call=exact)
 
-def _try_in_float(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
-    """A small layer can cost less in float than its conversions do."""
-    layers = evaluator.builder.layers(state.best.graph_rewrites)
-    tried = layers if len(layers) <= FEW_LAYERS else [layers[0], layers[-1]]
-    for layer in tried:
-        floats = state.best.recipe.float_layers if state.best.recipe else ()
-        if layer.name not in floats and len({*floats} & {each.name for each in layers}) + 1 < len(layers):
-            candidate = state.best.with_recipe(float_layers=(*floats, layer.name))
-            change = f"{layer_of(layer.name)}: leave it in float"
-            attempt(evaluator, state, change, candidate, cell, exact=False)
-
-
-def speed_up(evaluator: Evaluator, state: SearchState, cell: Cell) -> None:
-    """Improves an INT8 state in place, for one batch size and thread count."""
-    state.trials = [trial for trial in state.trials if trial.name != state.name]
-    state.note(state.name, evaluator.speedup(state.best, cell, always=True), state.parity)
-    for _ in range(SWEEPS):
-        before = state.best
-        _sweep(evaluator, state, cell)
-        _try_in_float(evaluator, state, cell)
-        if state.best == before:
-            break
+    def tune_call(self) -> None:
+        for option in self.evaluator.variant(self.state.best).runtime.call_options:
+            if option.precision is None:
+                self.try_call(option)

@@ -3,22 +3,25 @@
 from dataclasses import dataclass
 
 from harness.core import progress
-from harness.optimize.search import recovery, speed
-from harness.optimize.search.candidate import FP32, Candidate
+from harness.optimize.search import recovery
+from harness.optimize.search.candidate import FP32
+from harness.optimize.search.cell_search import CellSearch, Finalists
 from harness.optimize.search.evaluator import Evaluator
 from harness.optimize.search.float_layers import find_float_layers
-from harness.optimize.search.state import Change, SearchState
+from harness.optimize.search.history import History, in_search_order
+from harness.optimize.search.speed import SpeedSearch
+from harness.optimize.search.state import SearchState
 from harness.records import WORTH_A_LOSS, Cell, Trial
 
 FLOAT_SHARE, ACCURACY_SHARE, FLOAT_LAYERS_SHARE = 0.25, 0.7, 0.8
-RECOVERY_SHARE_IF_PASSING = 0.5
+RECOVERY_SHARE_IF_PASSING, FIRST_RUNTIME_SHARE = 0.5, 0.7
 FEWEST_SENSITIVITY_ROWS = 8
 
 
 @dataclass(frozen=True)
 class Outcome:
-    exact: SearchState  # the fastest FP32 file
-    lossy: SearchState | None  # the fastest other one that passes
+    own: Finalists  # on the first runtime
+    others: list[SearchState]  # the best on each other one that comes near
     trials: list[Trial]
     reason: str  # why the answer is FP32, if it comes to that
 
@@ -45,38 +48,7 @@ def _accurate_int8(
             else:
                 few = rows if rows >= len(evaluator.rows) else max(FEWEST_SENSITIVITY_ROWS, rows // 4)
                 find_float_layers(evaluator, state, few, cell, passing)
-    if state and passing:
-        passing[-1].trials = state.trials
     return (passing[-1] if passing else None), state
-
-
-def _final(
-    evaluator: Evaluator,
-    floating: SearchState,
-    int8: SearchState | None,
-    tried: SearchState | None,
-    cell: Cell,
-) -> Outcome:
-    """The ready files are always among the candidates, so the answer is never surely slower than they are."""
-    best = {"fp32": floating} | ({"lower": int8} if int8 else {})
-    trials = [*(int8 or tried or floating).trials]
-    trials.append(Trial(name="FP32", speedup=1, parity=evaluator.parity(FP32, 1, always=True)))
-    for key, ready in evaluator.builder.ready.items():
-        if (candidate := Candidate(ready=key)) == FP32 or not ready.result.serves(cell):
-            continue
-        if rival := best.get(ready.result.precision):
-            speedup, gain = evaluator.contest(rival.best, candidate, cell, always=True)
-            leads = gain is not None
-        else:  # the last timing judges it against FP32
-            speedup = evaluator.speedup(candidate, cell, always=True)
-            leads = speedup is None or speedup > 1
-        parity = evaluator.parity(candidate, always=True) if leads or not evaluator.journal.ran_out else None
-        error = evaluator.errors.get(candidate)
-        trials.append(Trial(name=ready.label, speedup=speedup, parity=parity, error=error))
-        if parity and parity.passed and (leads or not rival):
-            changes = [Change(ready.label, candidate)]
-            best[ready.result.precision] = SearchState(candidate, ready.label, parity, changes)
-    return Outcome(best["fp32"], best.get("lower"), trials, _why_fp32(evaluator, "lower" in best, tried))
 
 
 def _why_fp32(evaluator: Evaluator, any_passed: bool, tried: SearchState | None) -> str:
@@ -91,17 +63,23 @@ def _why_fp32(evaluator: Evaluator, any_passed: bool, tried: SearchState | None)
 
 def search(evaluator: Evaluator, cells: list[Cell], rows: int) -> dict[Cell, Outcome]:
     """`rows` is how many validation rows a quick look at accuracy takes."""
-    journal, floating = evaluator.journal, SearchState(FP32, "FP32")
+    journal, floating, history = evaluator.journal, SearchState(FP32, "FP32"), History()
+    quickest, others = min(cells), [variant.runtime for variant in evaluator.builder.variants[1:]]
     with journal.stage(FLOAT_SHARE):
-        speed.rewrite_float_graph(evaluator, floating, cells[0])
-    accurate, tried = _accurate_int8(evaluator, floating, cells[0], rows)
+        SpeedSearch(evaluator, floating, quickest, history).rewrite_float_graph()
+    accurate, tried = _accurate_int8(evaluator, floating, quickest, rows)
     outcomes = {}
-    for number, cell in enumerate(cells):
+    for number, cell in enumerate(in_search_order(cells)):
         progress.step(f"Tuning for batch {cell.batch}, threads {cell.threads}")
-        int8 = accurate and accurate.branch()
-        if int8:
-            int8.trials = int8.trials if number == 0 else []  # those were timed at the first cell
-            with journal.stage(1 / (len(cells) - number)):
-                speed.speed_up(evaluator, int8, cell)
-        outcomes[cell] = _final(evaluator, floating, int8, tried if number == 0 or not int8 else None, cell)
+        here = CellSearch(evaluator, cell, history)
+        if cell == quickest:  # where these were timed
+            here.trials += [t for t in (tried or floating).trials if not accurate or t.name != accurate.name]
+        here.trials.append(Trial(name="FP32", speedup=1, parity=evaluator.parity(FP32, 1, always=True)))
+        own, elsewhere = Finalists(floating.branch(), accurate and accurate.branch()), []
+        with journal.stage(1 / (len(cells) - number)):
+            with journal.stage(FIRST_RUNTIME_SHARE if others else 1):
+                here.tune(own)
+            for runtime in others:
+                elsewhere += here.tune_on(runtime, Finalists(floating, accurate), own)
+        outcomes[cell] = Outcome(own, elsewhere, here.trials, _why_fp32(evaluator, bool(own.lossy), tried))
     return outcomes

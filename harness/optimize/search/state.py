@@ -13,6 +13,7 @@ class Change:
     result: Candidate
     gain: float = 1  # as the search saw it. The report has a later figure
     gain_db: float | None = None  # for a change that is made for accuracy
+    is_call: bool = False  # it leaves the file as it is
 
 
 @dataclass
@@ -36,10 +37,26 @@ class SearchState:
     def branch(self) -> "SearchState":
         return replace(self, changes=list(self.changes), trials=list(self.trials))
 
+    def called_as(self, other: "SearchState") -> "SearchState":
+        """This file, with the other's call."""
+        changes = [change for change in self.changes if not change.is_call]
+        state = replace(self.branch(), best=self.ordinary, changes=changes)
+        for change in other.changes:
+            if change.is_call:
+                called = replace(state.best, call=(*state.best.call, change.result.call[-1]))
+                state.advance(replace(change, result=called))
+        return state
+
     def milestones(self, most: int) -> list[Candidate]:
-        """The best, and those on the way to it that gained most."""
+        """The best, its file with the ordinary call, and those on the way that gained most."""
         for_speed = sorted((c for c in self.changes if c.gain_db is None), key=lambda change: -change.gain)
-        return list(dict.fromkeys([self.best, *(change.result for change in for_speed)]))[:most]
+        return list(dict.fromkeys([self.best, self.ordinary, *(c.result for c in for_speed)]))[:most]
+
+    @property
+    def ordinary(self) -> Candidate:
+        """The best, without the options of its call that only save time."""
+        options = {change.result.call[-1] for change in self.changes if change.is_call}
+        return replace(self.best, call=tuple(name for name in self.best.call if name not in options))
 
     def steps(self, speedups: Mapping[Candidate, float]) -> list[Step]:
         """A change whose result has no speedup here is listed together with the next."""

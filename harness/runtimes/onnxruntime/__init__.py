@@ -3,10 +3,13 @@
 from functools import partial
 from typing import Any
 
-from harness.runtimes.base import Loading, Runtime, Variant
+from harness.runtimes.base import BOUND, Loading, Runtime, Variant
+from harness.runtimes.onnxruntime.call_options import SETTINGS, session_settings
 
 LOADER = f"{__name__}.load:load"
-RUNTIME = Runtime("onnxruntime", lambda _: (LOADER,), can_fork=True, is_onnxruntime=True)
+RUNTIME = Runtime(
+    "onnxruntime", lambda _: (LOADER,), can_fork=True, is_onnxruntime=True, call_options=tuple(SETTINGS)
+)
 CODE = """\
 import os
 
@@ -14,15 +17,43 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = {threads}
+{settings}
 path = {path!r}
 session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 outputs = session.run(None, {feed})"""
+BOUND_CODE = """
+
+# For inputs of these shapes, from one thread at a time. Each call overwrites the last one's outputs.
+buffers = {name: array.copy() for name, array in inputs.items()}
+results = [array.copy() for array in outputs]
+binding = session.io_binding()
+for name, array in buffers.items():
+    binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+for output, array in zip(session.get_outputs(), results):
+    binding.bind_ortvalue_output(output.name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+
+
+def run(inputs):
+    for name, array in buffers.items():
+        array[...] = inputs[name]
+    session.run_with_iobinding(binding)
+    return results
+
+
+outputs = run(inputs)"""
 BY_NAME_OR_PLACE = "{x.name: inputs.get(x.name, a) for x, a in zip(session.get_inputs(), inputs.values())}"
 
 
 def _code(loading: Loading) -> str:
-    return CODE.format(**vars(loading), feed="inputs" if loading.by_name else BY_NAME_OR_PLACE)
+    settings = "\n".join(
+        f'options.add_session_config_entry("{name}", "{value}")'
+        if "." in name
+        else f"options.{name} = {value}"
+        for name, value in session_settings(loading.call, loading.threads).items()
+    )
+    feed = "inputs" if loading.by_name else BY_NAME_OR_PLACE
+    code = CODE.format(settings=settings, path=loading.path, feed=feed)
+    return code + BOUND_CODE if BOUND in loading.call else code
 
 
 def _int8(recipe: str, **details: Any) -> Variant:
