@@ -26,6 +26,7 @@ import sys, torch
 from onnxruntime import quantization as q
 from sklearn.datasets import load_digits
 from torch.ao import quantization as ao
+from harness.runtimes.torch import jit
 from harness_models.forgecnn import ForgeCNN
 
 model = ForgeCNN().eval()
@@ -37,14 +38,14 @@ for form in q.QuantFormat:
     feeds = iter([{"x": batch.numpy()} for batch in rows.split(256)])
     reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
     q.quantize_static("b.onnx", f"{form}.onnx", reader, form, None, True, True, q.QuantType.QUInt8)
-torch.jit.save(torch.jit.freeze(torch.jit.trace(model, rows[:2])), "a.pt")
+jit.save(jit.freeze(jit.trace(model, rows[:2])), "a.pt")
 ao.fuse_modules(model.features, [["conv1", "relu1"], ["conv2", "relu2"]], inplace=True)
 ao.fuse_modules(model.head, ["fc1", "relu"], inplace=True)
 model.qconfig = ao.get_default_qconfig("x86")
 ao.prepare(model, inplace=True)
 for batch in rows.split(256):
     model(batch)
-torch.jit.save(torch.jit.freeze(torch.jit.trace(ao.convert(model), rows[:2])), "b.pt")
+jit.save(jit.freeze(jit.trace(ao.convert(model), rows[:2])), "b.pt")
 """
 NET = """
 from torch import nn
@@ -62,7 +63,7 @@ def run(*arguments, **settings):
         try:
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
             assert process.wait(0.1) == 0, arguments
-        except (psutil.TimeoutExpired, psutil.NoSuchProcess):
+        except psutil.TimeoutExpired, psutil.NoSuchProcess:
             continue
         return time.perf_counter() - start, peak
 

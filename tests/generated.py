@@ -23,6 +23,7 @@ from harness.evaluate.timing.stats import Ratio
 from harness.optimize.search.confirmation import Confirmation
 from harness.optimize.search.evaluator import Evaluator
 from harness.optimize.search.pair_timer import Contest
+from harness.runtimes.torch import jit
 
 HEADER = """\
 import math
@@ -361,7 +362,7 @@ def _run_module(module, feed):
 
 def _open(path):
     if path.suffix == ".pt":
-        return partial(_run_module, torch.jit.load(path))
+        return partial(_run_module, jit.load(path))
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(path, options)

@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.nn.utils import rnn
 
 import harness
+from harness.runtimes.torch import jit
 
 pytestmark = pytest.mark.parity
 
@@ -48,7 +49,7 @@ def run(variant, feed):
     if path.suffix == ".onnx":
         return run_onnx(path, feed)[0]
     with torch.no_grad():
-        return torch.jit.load(path)(*map(torch.from_numpy, feed.values())).numpy()
+        return jit.load(path)(*map(torch.from_numpy, feed.values())).numpy()
 
 
 def assert_right(model, variants, **feed):

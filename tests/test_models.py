@@ -19,6 +19,7 @@ from harness.core.errors import describe
 from harness.inputs.sources.facts import Facts, InputSpec
 from harness.records.manifest import Manifest
 from harness.records.variants import Kernels
+from harness.runtimes.torch import jit
 
 
 def statuses(result):
@@ -119,7 +120,7 @@ def test_a_branch_on_the_data_is_never_baked_in():
     assert {variant.reason for variant in manifest.variants} == {None}
     rare = np.full((2, 3), 60, np.float32)  # no sample takes this branch
     assert (run_onnx("exports/Branching/model.fp32.onnx", rare)[0] == 59).all()
-    assert (torch.jit.load("exports/Branching/model.torchscript.pt")(torch.from_numpy(rare)) == 59).all()
+    assert (jit.load("exports/Branching/model.torchscript.pt")(torch.from_numpy(rare)) == 59).all()
 
 
 class Untraceable(nn.Module):
@@ -161,7 +162,7 @@ def test_len_of_a_batch_and_same_padding_work_in_every_variant():
 
 def test_a_torchscript_error_gives_its_cause():
     with pytest.raises(RuntimeError) as caught:
-        torch.jit.trace(lambda x: x.reshape(2, 3), torch.zeros(6))(torch.zeros(7))
+        jit.trace(lambda x: x.reshape(2, 3), torch.zeros(6))(torch.zeros(7))
     assert describe(caught.value) == "RuntimeError: shape '[2, 3]' is invalid for input of size 7"
 
 
@@ -201,7 +202,7 @@ def test_saved_programs_export(form):
             torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim("n")},)), form
         )
     else:
-        torch.jit.save(torch.jit.trace(model, example), form)
+        jit.save(jit.trace(model, example), form)
     manifest = harness.export(form, input_shape="3")
     assert [name for name, status in statuses(manifest).items() if status == "ok"] == [
         "torch-eager",

@@ -1,7 +1,9 @@
 """Files run on the oldest onnxruntime that their manifest names, which pip installs here."""
 
 import functools
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +21,8 @@ from harness.graph.passes.catalog import ON_INTEGER_GRAPHS
 from harness.graph.quantization.quantizer import Recipe
 from harness.graph.saving import save
 
-pytestmark = [
-    pytest.mark.parity,
-    pytest.mark.skipif(sys.version_info >= (3, 13), reason="these have no wheels for this Python"),
-]
+pytestmark = pytest.mark.parity
+OLD_PYTHONS = ("3.12", "3.11")  # for which all these versions have wheels
 RUN = """
 import sys, numpy, onnxruntime
 assert onnxruntime.__version__.startswith(sys.argv[1] + ".")
@@ -31,20 +31,30 @@ numpy.save("found.npy", onnxruntime.InferenceSession(sys.argv[2]).run(None, dict
 FIRST_RELEASES = {"1.24": "1.24.1"}
 
 
+def old_python():
+    for version, folder in itertools.product(OLD_PYTHONS, os.get_exec_path()):
+        python = shutil.which(f"python{version}", path=folder)
+        if python and not subprocess.run([python, "-c", ""], capture_output=True, check=False).returncode:
+            return version, python
+    pytest.skip(f"needs Python {' or '.join(OLD_PYTHONS)} too")
+
+
 @pytest.fixture(scope="module")
 def assert_runs(tmp_path_factory):
+    python_version, python = old_python()
+
     @functools.cache
     def installed(version):
         folder = tmp_path_factory.mktemp("onnxruntime")
         packages = [f"onnxruntime=={FIRST_RELEASES.get(version, version)}", "numpy<2"]
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-        subprocess.run([*pip, *packages], check=True)
+        subprocess.run([*pip, "--python-version", python_version, *packages], check=True)
         return folder
 
     def check(path, version, **feed):
         np.savez("feed.npz", **feed)
         environment = os.environ | {"PYTHONPATH": str(installed(version))}
-        subprocess.run([sys.executable, "-c", RUN, version, path], env=environment, check=True)
+        subprocess.run([python, "-c", RUN, version, path], env=environment, check=True)
         expected = run_onnx(path, feed)[0]
         assert np.linalg.norm(np.load("found.npy") - expected) < 0.02 * np.linalg.norm(expected), path
 

@@ -17,7 +17,7 @@ import harness
 from harness.records.manifest import Manifest
 from harness.runtimes import Target
 from harness.runtimes.base import ModuleSource
-from harness.runtimes.torch import channels_last
+from harness.runtimes.torch import channels_last, jit
 
 pytestmark = pytest.mark.parity
 
@@ -56,7 +56,7 @@ def run_file(path, images):
     if path.suffix == ".onnx":
         return run_onnx(path, images)[0]
     with torch.no_grad():
-        return torch.jit.load(path)(torch.from_numpy(images)).numpy()
+        return jit.load(path)(torch.from_numpy(images)).numpy()
 
 
 @pytest.mark.parametrize("name", SEVEN)
@@ -90,7 +90,7 @@ def test_all_four_layers_of_an_int8_variant_run_on_integer_kernels(digits_run, n
 
 
 def test_the_saved_pytorch_int8_file_calls_quantized_operators(exports):
-    graph = str(torch.jit.load(exports / "model.torch-int8.pt").graph)
+    graph = str(jit.load(exports / "model.torch-int8.pt").graph)
     assert (graph.count("quantized::conv2d_relu"), graph.count("quantized::linear")) == (2, 2)
 
 
@@ -117,7 +117,7 @@ import sys, numpy, onnxruntime, torch
 images = numpy.load("images.npy")
 def run(path):
     if path.endswith(".pt"):
-        return torch.jit.load(path)(torch.from_numpy(images)).numpy()
+        return jit.load(path)(torch.from_numpy(images)).numpy()
     return onnxruntime.InferenceSession(path).run(None, {"x": images})[0]
 assert torch.backends.cpu.get_cpu_capability() == "AVX2"
 numpy.save("logits.npy", [run(path) for path in sys.argv[1:]])

@@ -10,5 +10,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          # The last is the default. The first runs old versions of onnxruntime.
+          python-version: |
+            3.12
+            3.14
       - run: bash .ci/run

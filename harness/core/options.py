@@ -218,7 +218,7 @@ class Options(BaseModel):
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Options.model_fields if name in self.model_fields_set}
 
-    def changed(self, **changes: Any) -> "Options":
+    def changed(self, **changes: Any) -> Options:
         return self.model_copy(update=changes)
 
 

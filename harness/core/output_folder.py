@@ -52,7 +52,7 @@ class OutputFolder:
             )
 
     @contextmanager
-    def locked(self) -> Iterator["OutputFolder"]:
+    def locked(self) -> Iterator[OutputFolder]:
         self.check_writable()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.working_path("lock"), is_singleton=True)

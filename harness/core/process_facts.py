@@ -17,7 +17,7 @@ def pin(cores: list[int]) -> bool:
         for thread in THREADS.iterdir():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), cores)
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         return False
     return True
 

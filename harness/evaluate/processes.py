@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness.core import Arrays, HarnessError, limits, machine, process_facts
 from harness.core.workers import launch
 from harness.core.workers.environment import KEEP_FREED_MEMORY
-from harness.core.workers.process import P, R, Reply, Worker
+from harness.core.workers.process import Reply, Worker
 from harness.records import Cell, VariantFile
 from harness.runtimes import held
 from harness.runtimes.base import Target, Variant
@@ -42,11 +42,11 @@ class VariantProcess:
         self.runtime_bytes: int | None = None
         self.compiles = False
 
-    def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Reply[R]:
+    def submit[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Reply[R]:
         self.worker.resume()
         return self.worker.submit(function, *args, **kwargs)
 
-    def wait(self, reply: Reply[R], expected_seconds: float | None = None) -> R | None:
+    def wait[R](self, reply: Reply[R], expected_seconds: float | None = None) -> R | None:
         """Work that takes far longer than expected counts as hung."""
         if self.error:
             return None
@@ -62,7 +62,7 @@ class VariantProcess:
         self.worker.suspend()
         return answer
 
-    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+    def call[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
         return self.wait(self.submit(function, *args, **kwargs))
 
     def pin(self, cores: list[int]) -> bool | None:

@@ -87,7 +87,7 @@ class ModelData:
         by_size = sorted(starts, key=lambda start: sum(a.size for a in split.read(batch, start).values()))
         return as_taken(split.read(batch, by_size[len(by_size) // 2]), signature.batch_axes)
 
-    def at_length(self, length: int) -> "ModelData":
+    def at_length(self, length: int) -> ModelData:
         return replace(self, signature=self.signature.at_length(length))
 
 

@@ -42,7 +42,7 @@ class Joint(Stored):
     report: Path | None = Field(default=None, exclude=True)
 
     @classmethod
-    def of(cls, runs: Sequence[Results], prices: Mapping[str, float] | None = None) -> "Joint":
+    def of(cls, runs: Sequence[Results], prices: Mapping[str, float] | None = None) -> Joint:
         best = []
         for run in runs:
             price = price_of(run.machine.cpu, prices or {}) or run.machine.price_per_hour

@@ -51,7 +51,7 @@ class Signature(BaseModel):
     def usual_shapes(self) -> dict[str, list[int]]:
         return self.example_shapes or self.timed_shapes
 
-    def at_length(self, length: int) -> "Signature":
+    def at_length(self, length: int) -> Signature:
         """To be timed with this size on each input's only free axis."""
         shapes = dict(self.timed_shapes)
         for tensor in self.inputs:

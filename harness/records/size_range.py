@@ -26,7 +26,7 @@ class SizeRange(BaseModel):
     def holds(self, sizes: conditions.Sizes) -> bool:
         return conditions.holds(self.condition, sizes)
 
-    def is_like(self, other: "SizeRange | None") -> bool:
+    def is_like(self, other: SizeRange | None) -> bool:
         """Line numbers move with any edit, so they do not count."""
         compared = {"condition", "branches", "as_at"}
         return other is not None and self.model_dump(include=compared) == other.model_dump(include=compared)

@@ -142,14 +142,14 @@ class StartUp(BaseModel, frozen=True):
 class VariantResult(StartUp, Check, VariantFile, frozen=True):
     """The stored record, put together from what each step returned."""
 
-    tuned_files: list["VariantResult"] = []  # results list those of all cells under one variant
+    tuned_files: list[VariantResult] = []  # results list those of all cells under one variant
 
     @classmethod
     def of(cls, file: VariantFile, check: Check, start_up: StartUp | None = None) -> Self:
         parts = ((VariantFile, file), (Check, check), (StartUp, start_up or StartUp()))
         return cls(**{name: getattr(part, name) for kind, part in parts for name in kind.model_fields})
 
-    def at(self, batch: int, threads: int) -> "VariantResult":
+    def at(self, batch: int, threads: int) -> VariantResult:
         return next((f for f in self.tuned_files if (f.batch, f.threads) == (batch, threads)), self)
 
 

@@ -19,7 +19,7 @@ class Calibration(Protocol):
     def feeds(self) -> Iterator[Arrays]:
         """The samples, and then the other sizes and padding that the FP32 file takes."""
 
-    def for_model(self, run: Attempt) -> "Calibration":
+    def for_model(self, run: Attempt) -> Calibration:
         """With the sizes and padding that this float model takes instead."""
 
 

@@ -118,7 +118,7 @@ class Answer(Task):
         span = f"{prediction.start} to {prediction.end}" if prediction.text is None else prediction.text
         return f"{span} ({prediction.score:.1%})"
 
-    def judge(self) -> "SpanJudge":
+    def judge(self) -> SpanJudge:
         return SpanJudge(self)
 
 

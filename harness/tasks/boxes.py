@@ -15,10 +15,10 @@ class Detections:
     scores: Array
     classes: Array
 
-    def __getitem__(self, chosen: Array | slice) -> "Detections":
+    def __getitem__(self, chosen: Array | slice) -> Detections:
         return Detections(self.boxes[chosen], self.scores[chosen], self.classes[chosen])
 
-    def best(self, count: int) -> "Detections":
+    def best(self, count: int) -> Detections:
         return self[np.argsort(-self.scores, kind="stable")[:count]]
 
 

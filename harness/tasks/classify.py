@@ -62,7 +62,7 @@ class Classify(Task):
         likeliest = np.argsort(np.negative(shares), kind="stable")[:CLASSES_SHOWN]
         return ", ".join(f"{classes[index] if classes else index} {shares[index]:.1%}" for index in likeliest)
 
-    def judge(self) -> "ClassJudge":
+    def judge(self) -> ClassJudge:
         return ClassJudge(self)
 
 

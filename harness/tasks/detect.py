@@ -201,7 +201,7 @@ class Detect(Task):
         boxes = prediction.boxes or ()
         return ", ".join(f"{b.label} {b.score:.0%} at {[*map(round, b.box)]}" for b in boxes) or "no object"
 
-    def judge(self) -> "BoxJudge":
+    def judge(self) -> BoxJudge:
         return BoxJudge(self)
 
 
@@ -227,7 +227,7 @@ class BoxJudge(CountingJudge):
                 batch.labels, self.task.frames(batch), expected, found, strict=True
             ):
                 self.precision.add(truth, frame.size, answers)
-        counts = np.array(list(map(self._matched, expected, found)))
+        counts = np.array(list(map(self._matched, expected, found, strict=True)))
         return counts[:, [1, 1]], counts
 
     def metric(self) -> TaskMetric | None:

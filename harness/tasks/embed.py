@@ -58,7 +58,7 @@ class Embed(Task):
     def summary(prediction: Prediction, classes: list[str] | None) -> str:
         return some_values(prediction.embedding or [])
 
-    def judge(self) -> "CosineJudge":
+    def judge(self) -> CosineJudge:
         return CosineJudge(self, with_neighbours=True)
 
 

@@ -44,7 +44,7 @@ class MultiLabel(Task):
         chosen = zip(prediction.labels or (), shares, strict=True)
         return ", ".join(f"{label} {share:.1%}" for label, share in chosen) or "no label"
 
-    def judge(self) -> "DecisionJudge":
+    def judge(self) -> DecisionJudge:
         return DecisionJudge(self)
 
 

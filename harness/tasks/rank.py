@@ -44,7 +44,7 @@ class Rank(Task):
     def summary(prediction: Prediction, classes: list[str] | None) -> str:
         return f"{prediction.score:.4g}"
 
-    def judge(self) -> "OrderJudge":
+    def judge(self) -> OrderJudge:
         return OrderJudge(self)
 
 

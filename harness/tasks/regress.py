@@ -41,7 +41,7 @@ class Regress(Task):
     def summary(prediction: Prediction, classes: list[str] | None) -> str:
         return some_values(prediction.values or [])
 
-    def judge(self) -> "ErrorJudge":
+    def judge(self) -> ErrorJudge:
         return ErrorJudge(self)
 
 

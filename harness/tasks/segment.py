@@ -101,7 +101,7 @@ class Segment(Task):
         largest = [index for index in np.argsort(-shares, kind="stable")[:CLASSES_SHOWN] if shares[index]]
         return ", ".join(f"{classes[index] if classes else index} {shares[index]:.1%}" for index in largest)
 
-    def judge(self) -> "OverlapJudge":
+    def judge(self) -> OverlapJudge:
         return OverlapJudge(self)
 
 

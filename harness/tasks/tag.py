@@ -112,7 +112,7 @@ class Tag(Task):
         entities = prediction.entities or ()
         return ", ".join(f"{each.text or each.start} ({each.label})" for each in entities) or "no entity"
 
-    def judge(self) -> "EntityJudge":
+    def judge(self) -> EntityJudge:
         return EntityJudge(self)
 
 

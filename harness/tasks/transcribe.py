@@ -66,7 +66,7 @@ class Transcribe(Task):
     def summary(prediction: Prediction, classes: list[str] | None) -> str:
         return prediction.text or "nothing"
 
-    def judge(self) -> "WordJudge":
+    def judge(self) -> WordJudge:
         return WordJudge(self)
 
 
@@ -86,7 +86,8 @@ class WordJudge(CountingJudge):
 
         expected, found = self.task.texts(reference, batch), self.task.texts(output, batch)
         truths = expected if batch.labels is None else batch.labels
-        return np.array(list(map(errors, truths, expected))), np.array(list(map(errors, truths, found)))
+        before, after = (list(map(errors, truths, texts, strict=True)) for texts in (expected, found))
+        return np.array(before), np.array(after)
 
     def figure(self, counts: Array) -> float:
         return float(counts[0] / max(counts[1], 1))

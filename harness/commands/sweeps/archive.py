@@ -98,7 +98,7 @@ class Archive:
     content: bytes
 
     @classmethod
-    def of(cls, entry: Entry) -> "Archive":
+    def of(cls, entry: Entry) -> Archive:
         files = input_files(entry)
         size = sum(file.stat().st_size for file in files)
         limits.refuse_past(limits.ARCHIVE_BYTES, size, f"the input of {entry.name}")

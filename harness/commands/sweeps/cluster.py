@@ -43,7 +43,7 @@ class Cluster:
                 except ImportError as error:
                     message = f"the worker {worker} needs the harness installed: {describe(error)}"
                     raise InputError(message) from None
-                except (OSError, KeyError):  # it left just now
+                except OSError, KeyError:  # it left just now
                     continue
             if worker in self._described:
                 name, machine = self._described[worker]
@@ -108,7 +108,7 @@ def _answer(future: Any) -> remote.Answer | None:
     """None where the job was lost with its worker."""
     try:
         return future.result(timeout=CONNECT_SECONDS) if future.done() else None
-    except (CancelledError, distributed.KilledWorker, TimeoutError):
+    except CancelledError, distributed.KilledWorker, TimeoutError:
         return None
     except Exception as error:  # whatever one model does, the rest go on
         return remote.Answer(error=describe(error))

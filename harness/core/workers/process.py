@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 import psutil
@@ -20,8 +20,6 @@ from harness.core.progress import log
 from harness.core.workers.launch import Child
 
 CRASH_OUTPUT_BYTES = 300
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class WorkerModule:
@@ -35,8 +33,8 @@ class WorkerModule:
 
 
 @dataclass(frozen=True)
-class Reply(Generic[R]):
-    worker: "Worker"
+class Reply[R]:
+    worker: Worker
 
     def wait(self, timeout: float | None = None) -> R:
         return self.worker.next_result(timeout)
@@ -56,7 +54,7 @@ class Worker:
     def alive(self) -> bool:
         return self._wait(0) is None
 
-    def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Reply[R]:
+    def submit[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Reply[R]:
         # Pickled twice, so that a request which cannot be unpickled leaves the pipe in step.
         request = cloudpickle.dumps((f"{function.__module__}:{function.__name__}", args, kwargs))
         with contextlib.suppress(OSError, ValueError):  # the reply reports a dead worker
@@ -81,7 +79,7 @@ class Worker:
                 raise VariantError(self._cause_of_death())
             log.log(*value)
 
-    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def call[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         return self.submit(function, *args, **kwargs).wait()
 
     def suspend(self) -> None:

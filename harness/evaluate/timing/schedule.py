@@ -3,14 +3,11 @@
 import math
 import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeVar
 
 from harness.evaluate.timing import stats
 
-Key = TypeVar("Key", bound=Hashable)
-Sample = TypeVar("Sample")
 # Takes a cell, its seconds, whether it is a second try, and each variant's quick time so far.
-Visit = Callable[[Key, float, bool, Mapping[str, float]], stats.Round]
+type Visit[Key] = Callable[[Key, float, bool, Mapping[str, float]], stats.Round]
 
 SLICE_SECONDS = 0.002
 LEAD_IN_SECONDS = 0.0005
@@ -48,14 +45,14 @@ def extra_seconds(seconds: float) -> float:
     return max(seconds, min(SHORT_RUN_FACTOR * seconds, SHORT_RUN_EXTRA_SECONDS))
 
 
-def share_time(seconds: float, doubts: Mapping[Key, float]) -> dict[Key, float]:
+def share_time[Key: Hashable](seconds: float, doubts: Mapping[Key, float]) -> dict[Key, float]:
     """Half goes out evenly, and half to where the verdict is in doubt."""
     total = sum(doubts.values())
     even = 1 / len(doubts)
     return {key: seconds * (even + (doubt / total if total else even)) / 2 for key, doubt in doubts.items()}
 
 
-def visits(
+def visits[Key: Hashable](
     shares: Mapping[Key, float], pass_seconds: Mapping[Key, float], order: random.Random
 ) -> list[tuple[Key, float]]:
     """Each share in several parts, spread over the round, so that a passing disturbance takes only one."""
@@ -74,7 +71,7 @@ def _clean_passes(passes: stats.Round, variants: Sequence[str]) -> int:
     return min((len(stats.clean_pairs(passes, left[0], variant)) for variant in left), default=len(passes))
 
 
-def play_round(
+def play_round[Key: Hashable](
     planned: Sequence[tuple[Key, float]],
     variants: Sequence[str],
     visit: Visit[Key],
@@ -125,7 +122,7 @@ def needs_another_round(rounds: Sequence[stats.Round], variants: Sequence[str]) 
     return too_few or any(ratio.half_width > WIDEST_INTERVAL for ratio in ratios)
 
 
-def alternate(
+def alternate[Key: Hashable, Sample](
     variants: Sequence[Key],
     play: Callable[[Key], Sample | None],
     seconds: float,

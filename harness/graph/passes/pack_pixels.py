@@ -44,7 +44,7 @@ class Window:
     made: tuple[int, ...]
 
     @classmethod
-    def of(cls, node: ir.Node, size: tuple[int, ...]) -> "Window | None":
+    def of(cls, node: ir.Node, size: tuple[int, ...]) -> Window | None:
         shapes, rank = [sample_sizes(operand(node)), sample_sizes(node.outputs[0])], len(size)
         if rank > 2 or not all(shapes) or setting(node, "auto_pad", "NOTSET") != "NOTSET":
             return None

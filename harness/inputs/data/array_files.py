@@ -38,6 +38,6 @@ def open_array_file(path: Path, scratch: Path) -> dict[str, Any]:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             limits.refuse_past(limits.ARRAY_BYTES, sum(m.file_size for m in members), f"{path}, unpacked,")
             names = {m.filename.removesuffix(".npy"): Path(archive.extract(m, folder)) for m in members}
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except zipfile.BadZipFile, zlib.error, EOFError:
         raise InputError(f"{path} is cut off, damaged or not a .npz file") from None
     return {name: ArrayFile(file, f"{name} in {path}") for name, file in names.items()}

@@ -25,7 +25,7 @@ ROWS_AT_ONCE = 256
 def _values(cells: list[Any]) -> Array:
     try:
         values = np.array(cells, np.float64)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         values = np.array([math.nan if (found := number(cell)) is None else found for cell in cells])
     if not np.isfinite(values).all():
         cell = cells[int(np.argwhere(~np.isfinite(values))[0][0])]
@@ -145,7 +145,7 @@ def by_features(table: Table, model: ModelInputs) -> list[Samples]:
     if without_label and all(
         number(cell) is not None for cell in listing.labels
     ):  # the model may want it too
-        whole = map(np.append, listing.samples, (_values([cell]) for cell in listing.labels))
+        whole = map(np.append, listing.samples, (_values([cell]) for cell in listing.labels), strict=True)
         arrays = spool_arrays(_stacked(whole), model.scratch, source)
         readings += _readings(Listing(table, without_label[0], listing.rows), arrays, model)
     return readings

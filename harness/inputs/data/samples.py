@@ -108,7 +108,7 @@ class Split:
     def sample_bytes(self) -> int:
         return max(1, sum(array.nbytes for array in self.take(1).values()))
 
-    def first(self, count: int) -> "Split":
+    def first(self, count: int) -> Split:
         return Split(self.samples, self.rows[:count], f"{self.hash}:{min(count, len(self))}")
 
     def read(self, count: int, start: int = 0) -> Arrays:

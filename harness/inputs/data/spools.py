@@ -29,7 +29,7 @@ class Spool(Sequence[Any]):
                 limits.refuse_past(limits.SAMPLES, len(self._starts), source, "samples")
                 pickle.dump(item, file)
 
-    def field(self, index: int) -> "Spool":
+    def field(self, index: int) -> Spool:
         """The same part of each item."""
         view = copy.copy(self)
         view._field = index

@@ -34,7 +34,7 @@ def hand_over(module: Any, scratch: Path) -> ModuleSource:
     by_value = [home for home in homes if home and home.__name__ != "__main__" and not _importable(home)]
     try:
         if isinstance(module, torch.jit.ScriptModule):
-            torch.jit.save(module, path)
+            module.save(str(path))
             return ModuleSource("torchscript", str(path))
         for home in by_value:
             cloudpickle.register_pickle_by_value(home)

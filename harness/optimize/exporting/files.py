@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from harness.core.storage import file_hash, value_hash
 from harness.records import VariantFile
 
 SHIPPABLE, REJECTED = "model.", ".rejected"
-Described = TypeVar("Described", bound=VariantFile)
 
 
 def owned(variants: Iterable[VariantFile]) -> list[str]:
@@ -39,7 +37,7 @@ def is_intact(variant: VariantFile, folder: Path) -> bool:
     return not names or _hash(variant, folder) == variant.sha256
 
 
-def renamed(variant: Described, folder: Path, shippable: bool) -> Described:
+def renamed[Described: VariantFile](variant: Described, folder: Path, shippable: bool) -> Described:
     """Only a file that passed is named model.*. A rejected one stays, for timing and `explain`."""
     if not (name := variant.file) or shippable != name.endswith(REJECTED):
         return variant

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.core import Array, Arrays
 from harness.optimize.locating.onnx_difference import differs, every_value
 from harness.runtimes.base import ModuleSource
+from harness.runtimes.torch import jit
 from harness.runtimes.torch.capture.fast_paths import without_fast_paths
 from harness.runtimes.torch.capture.python_calls import following_sizes
 from harness.runtimes.torch.loading.modules import load_network
@@ -32,8 +33,8 @@ class Operation:
     layer: str
     line: str | None
     result: torch.Tensor
-    sources: list["Operation"]
-    users: list["Operation"] = field(default_factory=list)
+    sources: list[Operation]
+    users: list[Operation] = field(default_factory=list)
 
 
 class _Recorder(TorchFunctionMode):
@@ -113,7 +114,7 @@ def _traced_values(network: Network, example: Arrays, feed: Arrays) -> list[Arra
             return tuple(step.result for step in steps)
 
     with following_sizes(network.module), torch.no_grad():
-        traced = torch.jit.trace(EveryStep(), tuple(to_tensors(example).values()), check_trace=False)
+        traced = jit.trace(EveryStep(), tuple(to_tensors(example).values()), check_trace=False)
         return [value.numpy(force=True) for value in traced(*to_tensors(feed).values())]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.core import Arrays
 from harness.core.workers.pool import Workers
-from harness.core.workers.process import R, Worker
+from harness.core.workers.process import Worker
 from harness.graph.passes.base import Site
 from harness.optimize.explaining.profile import Profile
 from harness.optimize.search.candidate import Candidate, LayerOutline, ReadyFile, variant_of
@@ -36,7 +36,7 @@ class CandidateBuilder:
         self._numbers = itertools.count()
         self.kept_float = self._call(CandidateGraphs.kept_float)
 
-    def _call(self, work: Callable[[CandidateGraphs], R]) -> R:
+    def _call[R](self, work: Callable[[CandidateGraphs], R]) -> R:
         worker = self._workers.named("candidates", keep_freed_memory=False)
         if worker is not self._worker:
             worker.call(open_graphs, self.job, self._journal.folder)

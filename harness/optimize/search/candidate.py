@@ -23,13 +23,13 @@ class Candidate:
     call: tuple[str, ...] = ()
 
     @property
-    def file(self) -> "Candidate":
+    def file(self) -> Candidate:
         return replace(self, call=())
 
-    def with_moves(self, moves: tuple[Move, ...]) -> "Candidate":
+    def with_moves(self, moves: tuple[Move, ...]) -> Candidate:
         return replace(self, ready=None, moves=moves)
 
-    def with_recipe(self, **changes: Any) -> "Candidate":
+    def with_recipe(self, **changes: Any) -> Candidate:
         return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
 
 

@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from harness.core import Arrays, HarnessError, VariantError, describe, machine
 from harness.core.storage import value_hash
-from harness.core.workers.process import R
 from harness.graph.compatibility import oldest_onnxruntime
 from harness.graph.edit import sample_sizes
 from harness.graph.executed import count_kernels
@@ -139,7 +138,7 @@ def open_graphs(job: BuildJob, cache: Path) -> None:
     _opened[:] = [CandidateGraphs(job, cache)]
 
 
-def run_on_graphs(work: Callable[[CandidateGraphs], R], seconds: float, has_memory: bool) -> R:
+def run_on_graphs[R](work: Callable[[CandidateGraphs], R], seconds: float, has_memory: bool) -> R:
     (graphs,) = _opened
     graphs.deadline, graphs.has_memory = monotonic() + seconds, has_memory
     try:

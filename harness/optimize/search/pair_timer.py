@@ -9,7 +9,6 @@ from time import perf_counter
 from typing import NamedTuple
 
 from harness.core import Arrays, VariantError, machine
-from harness.core.workers.process import R
 from harness.evaluate.processes import Loadable, VariantProcess, open_processes
 from harness.evaluate.timing import calls, schedule, stats
 from harness.evaluate.timing.visits import visitor
@@ -39,7 +38,7 @@ def _clean_speedup(passes: stats.Round, file: Runnable, over: Runnable) -> float
     return None if ratio is None or ratio.disturbed else ratio.value
 
 
-def _answer(process: VariantProcess, answer: R | None) -> R:
+def _answer[R](process: VariantProcess, answer: R | None) -> R:
     if answer is None or process.error:
         raise VariantError(str(process.error))
     return answer

@@ -34,10 +34,10 @@ class SearchState:
             self.changes[place] = replace(self.changes[place], result=change.result)
         self.changes.append(change)
 
-    def branch(self) -> "SearchState":
+    def branch(self) -> SearchState:
         return replace(self, changes=list(self.changes), trials=list(self.trials))
 
-    def called_as(self, other: "SearchState") -> "SearchState":
+    def called_as(self, other: SearchState) -> SearchState:
         """This file, with the other's call."""
         changes = [change for change in self.changes if not change.is_call]
         state = replace(self.branch(), best=self.ordinary, changes=changes)

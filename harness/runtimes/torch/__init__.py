@@ -17,7 +17,10 @@ CHANNELS_LAST = (
     f"{TENSOR}.to(memory_format=torch.channels_last if array.ndim == 4 else torch.preserve_format)"
 )
 FREEZING = "import torch._inductor.config\n\ntorch._inductor.config.freezing = True\n"
-JIT = "model = torch.jit.load({path!r})"
+JIT = """\
+from torch.jit._serialization import load  # torch.jit.load, before PyTorch 2.16
+
+model = load({path!r})"""
 INT8 = f'torch.backends.quantized.engine = "x86"\n{JIT}'
 PT2E = f"""\
 import torchao.quantization.pt2e.quantizer.x86_inductor_quantizer

@@ -27,7 +27,7 @@ class Frame:
     seen: tuple[int, int]  # the input's width and height, without the padding of a batch
 
     @classmethod
-    def whole(cls, size: tuple[int, int], seen: tuple[int, int]) -> "Frame":
+    def whole(cls, size: tuple[int, int], seen: tuple[int, int]) -> Frame:
         return cls(size, seen, (0, 0), seen)
 
     def to_picture(self, boxes: Array) -> Array:

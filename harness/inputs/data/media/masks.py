@@ -56,7 +56,7 @@ class Masks(Annotations):
     task = "segment"
 
     @classmethod
-    def of(cls, images: Sequence[File], files: Sequence[File], source: str, model: ModelInputs) -> "Masks":
+    def of(cls, images: Sequence[File], files: Sequence[File], source: str, model: ModelInputs) -> Masks:
         return cls(images, files, source, model.identity_cache, model.options.ignore_label)
 
     def _place(self, row: int) -> str:

@@ -28,7 +28,7 @@ class Scaling:
     std: tuple[float, ...]
 
     @classmethod
-    def asked(cls, model: ModelInputs) -> "Scaling | None":
+    def asked(cls, model: ModelInputs) -> Scaling | None:
         options = model.options
         if options.mean and options.std:
             return cls(tuple(options.mean), tuple(options.std))

@@ -26,14 +26,14 @@ class Delimited:
     folder: Path = Path()
 
     @classmethod
-    def of_file(cls, path: Path, encoding: str | None) -> "Delimited":
+    def of_file(cls, path: Path, encoding: str | None) -> Delimited:
         with open_text(path, encoding) as file:
             if "\0" in file.read(4096):
                 raise not_text(path, encoding)
         return cls(str(path), partial(open_text, path, encoding), path.parent)
 
     @classmethod
-    def of_text(cls, text: str, source: str) -> "Delimited":
+    def of_text(cls, text: str, source: str) -> Delimited:
         return cls(source, partial(io.StringIO, text))
 
     def rows(self, separator: str, **dialect: Any) -> Iterator[Row]:

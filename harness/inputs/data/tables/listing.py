@@ -30,7 +30,7 @@ class Listing:
     @classmethod
     def of(
         cls, table: Table, roles: Roles, model: ModelInputs, sample: Callable[[list[Any]], Any]
-    ) -> "Listing":
+    ) -> Listing:
         """`sample` makes one of a row's cells."""
 
         def parts(row: Row) -> tuple[Any, ...]:

@@ -46,7 +46,9 @@ def _fuse(model: Any) -> None:
         for start in range(len(names)):
             for pattern in FUSIONS:
                 run = list(chain)[start : start + len(pattern)]
-                if len(run) == len(pattern) and all(map(operator.contains, pattern, map(type, run))):
+                if len(run) == len(pattern) and all(
+                    map(operator.contains, pattern, map(type, run), strict=True)
+                ):
                     _quantization().fuse_modules(chain, names[start : start + len(pattern)], inplace=True)
                     break
 

@@ -11,6 +11,7 @@ import torch
 from harness.core import Arrays, Unavailable, VariantError, conditions
 from harness.records import SizeRange
 from harness.runtimes.building import BuildJob, Built
+from harness.runtimes.torch import jit
 from harness.runtimes.torch.capture.branches import Branch, BranchFinder, Cover
 from harness.runtimes.torch.capture.guards import Guard
 from harness.runtimes.torch.capture.tracing import SelfChecking, SteeredByData, ready_to_trace, script
@@ -106,8 +107,8 @@ def save_frozen(network: Network, job: BuildJob, path: Path) -> tuple[str, SizeR
     compiled, method, size_range = _compile(network, job)
     if "torchvision::" in str(compiled.inlined_graph):
         raise Unavailable("it uses torchvision's operators, which PyTorch alone cannot load")
-    buffer = io.BytesIO()  # torch.jit.save hides a full disk behind an error of its own
-    torch.jit.save(torch.jit.freeze(compiled.eval()), buffer)
+    buffer = io.BytesIO()  # jit.save hides a full disk behind an error of its own
+    jit.save(jit.freeze(compiled.eval()), buffer)
     path.write_bytes(buffer.getbuffer())
     return method, size_range
 

@@ -94,9 +94,9 @@ def _guards(inputs: Any, signature: Signature, example: Arrays, reads: list[Fact
             size, symbol = fake.shape[axis], sympy.Symbol(name, integer=True, positive=True)
             if not name.isidentifier():  # a saved program's 2*s0, which follows from another axis
                 continue
-            if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
+            if isinstance(size, torch.SymInt) and isinstance(size.node._expr, sympy.Symbol):
                 names[size.node._expr], shapes = symbol, size.node.shape_env
-            elif not isinstance(size, torch.SymInt) or size.node._expr.is_number:
+            elif not isinstance(size, torch.SymInt) or sympy.sympify(size.node._expr).is_number:
                 facts.append((sympy.Eq(symbol, sizes[name]), None))
     if shapes:
         facts += [(fact, None) for fact in _assumed(shapes)]
@@ -115,7 +115,7 @@ def _as_condition(fact: sympy.Basic, sizes: conditions.Sizes) -> str:
         text = conditions.all_of([PythonPrinter().doprint(fact).replace("math.trunc(", "int(")])
         if conditions.holds(text, sizes):
             return text
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         pass
     return conditions.all_of(f"{axis} == {size}" for axis, size in sizes.items())
 

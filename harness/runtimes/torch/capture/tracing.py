@@ -1,4 +1,4 @@
-"""torch.jit.trace, with every place at which Python reads a tensor.
+"""TorchScript's tracer, with every place at which Python reads a tensor.
 
 A trace keeps only what Python then did. So a read of the inputs' values makes it unsound. A read of a size
 is checked again inside the trace, which gets a last output that says whether all came out the same.
@@ -18,7 +18,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.core import Arrays, Unavailable, VariantError, describe
+from harness.core import Arrays, VariantError, describe
+from harness.runtimes.torch import jit
 from harness.runtimes.torch.capture.fast_paths import without_fast_paths
 from harness.runtimes.torch.capture.python_calls import following_sizes
 from harness.runtimes.torch.loading.network import Flat, Network, tensors_in, to_tensors
@@ -214,15 +215,13 @@ class SelfChecking(Flat):
 
 
 def _trace(flat: Flat, example: Arrays) -> Any:
-    return torch.jit.trace(flat, tuple(to_tensors(example).values()), check_trace=False)
+    return jit.trace(flat, tuple(to_tensors(example).values()), check_trace=False)
 
 
 @contextmanager
 def ready_to_trace(
     network: Network, example: Arrays, operators: Callable[[], AbstractContextManager[Any]] = nullcontext
 ) -> Iterator[SelfChecking]:
-    if not hasattr(torch.jit, "trace"):
-        raise Unavailable("this PyTorch has no TorchScript")
     with without_fast_paths(network, example), following_sizes(network.module), torch.no_grad():
         yield SelfChecking(network, list(example), operators)
 
@@ -230,7 +229,7 @@ def ready_to_trace(
 def script(network: Network, example: Arrays, why: object) -> Any:
     """A ScriptModule with every branch, which takes the inputs by position."""
     try:
-        scripted = torch.jit.script(network.module)
+        scripted = jit.script(network.module)
         inside = Network(scripted, network.required, network.optional, network.positional)
         with torch.no_grad():  # a scripted callee keeps its branches
             return _trace(Flat(inside, list(example)), example)

@@ -33,7 +33,7 @@ class Unread:
     def __init__(self, *_: Any, **__: Any) -> None:
         self.entries: dict[Any, Any] = {}
 
-    def __new__(cls, *_: Any, **__: Any) -> "Unread":
+    def __new__(cls, *_: Any, **__: Any) -> Unread:
         unread = super().__new__(cls)
         unread.entries = {}  # pickle often skips __init__
         return unread

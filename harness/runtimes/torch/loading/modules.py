@@ -15,6 +15,7 @@ import torch
 
 from harness.core import HarnessError, InputError, describe
 from harness.runtimes.base import ModuleSource
+from harness.runtimes.torch import jit
 from harness.runtimes.torch.loading.caches import Caches
 from harness.runtimes.torch.loading.network import Network
 from harness.runtimes.torch.loading.weights import load_weights
@@ -123,7 +124,7 @@ def _from_pickle(source: ModuleSource) -> Network:
 
 
 def _from_torchscript(source: ModuleSource) -> Network:
-    module = torch.jit.load(source.location, map_location="cpu")
+    module = jit.load(source.location, map_location="cpu")
     _, *parameters = module.forward.schema.arguments
     required = [parameter.name for parameter in parameters if not parameter.has_default_value()]
     optional = [parameter.name for parameter in parameters if parameter.has_default_value()]

@@ -17,7 +17,7 @@ def shard_files(index: Path) -> list[Path]:
         names = sorted({Path(name) for name in json.loads(read_text(index))["weight_map"].values()})
     except json.JSONDecodeError as error:
         raise InputError(f"{index} is not valid JSON: {error}") from None
-    except (LookupError, TypeError, AttributeError):
+    except LookupError, TypeError, AttributeError:
         raise InputError(f"{index} is not an index of shards: it has no weight_map of file names") from None
     for name in names:
         if name.is_absolute() or ".." in name.parts:
