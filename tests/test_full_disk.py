@@ -40,7 +40,7 @@ def save_model(version):
     Net(256).linear(256, 256).relu().linear(256, 16).add("Mul", np.float32(version)).save("net.onnx")
 
 
-@pytest.mark.parametrize("command", ["export", "tune", "compare"])
+@pytest.mark.parametrize("command", ["export", "tune", pytest.param("compare", marks=pytest.mark.further)])
 @pytest.mark.parametrize("full", ["output", "temporary"])
 def test_a_full_disk_stops_the_run_cleanly_and_the_next_one_works(small_disk, command, full):
     run, disk = small_disk

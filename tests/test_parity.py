@@ -114,6 +114,7 @@ def test_channels_last_reaches_the_inner_feature_maps():
 
 WITHOUT_VNNI = """
 import sys, numpy, onnxruntime, torch
+from harness.runtimes.torch import jit
 images = numpy.load("images.npy")
 def run(path):
     if path.endswith(".pt"):

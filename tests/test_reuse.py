@@ -109,6 +109,7 @@ def test_a_forgotten_weights_option_does_not_replace_a_trained_export():
     assert snapshot(folder) == before
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_again_when_a_package_changes_or_its_files_are_gone(caplog):
     def comparisons():
         caplog.clear()

@@ -8,9 +8,13 @@ import zoo
 from support import cli
 
 pytestmark = pytest.mark.slow
+IN_CI = ("Encoder", "Recurrent", "Depthwise", "Detector", "UNet")
+NAMES = [name for name, value in vars(zoo).items() if isinstance(value, type)]
 
 
-@pytest.mark.parametrize("name", [name for name, value in vars(zoo).items() if isinstance(value, type)])
+@pytest.mark.parametrize(
+    "name", [name if name in IN_CI else pytest.param(name, marks=pytest.mark.further) for name in NAMES]
+)
 def test_it_is_tuned_and_compared_with_no_more_than_its_data(name):
     np.savez("data.npz", **getattr(zoo, name).data())
     cell = ["--batch", 8, "--threads", 1]

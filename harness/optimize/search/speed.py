@@ -10,7 +10,7 @@ from harness.optimize.search.candidate import Candidate
 from harness.optimize.search.evaluator import FP32_ROWS, Evaluator
 from harness.optimize.search.history import History
 from harness.optimize.search.state import Change, SearchState
-from harness.records import Cell
+from harness.records import Cell, Parity
 from harness.runtimes.base import CallOption
 
 SWEEPS = 2  # one rewrite can make another pay
@@ -73,7 +73,8 @@ class SpeedSearch:
             if evaluator.keeps_function(alone, self.cell):
                 self.attempt(change, best.with_moves(tuple(dict.fromkeys(best.moves + moves))), exact=True)
             else:
-                self.state.note(change, None, None, evaluator.errors.get(alone, "it changes the outputs"))
+                changed = Parity(passed=False, failures=["it changes the FP32 graph's outputs"])
+                self.state.note(change, None, changed, evaluator.errors.get(alone))
 
     def _likeliest(self, base: Candidate, rewrite: Rewrite, site: Site, call_seconds: float) -> Site:
         """Where the ways are many, those that save most on their layers alone."""
