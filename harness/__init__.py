@@ -6,9 +6,10 @@ Each command is a function here, and takes the command's options as keywords.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from harness.core import HarnessError, InputError, telemetry
+from harness.core import HarnessError, InputError, hub_timeouts, telemetry
 
 telemetry.turn_off()
+hub_timeouts.shorten()
 
 if TYPE_CHECKING:
     from harness.commands.compare import compare

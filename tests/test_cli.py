@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -121,3 +122,12 @@ def test_mypy_knows_the_keywords_and_the_result(monkeypatch):
     ]
     said = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     assert re.findall(r"<string>:(\d): error", said) == ["3", "4", "5"], said
+
+
+def test_a_mirrors_endless_timeout_is_one_that_a_socket_can_wait_for():
+    code = "import harness, os, selectors, socket\n"
+    code += "selector, (one, other) = selectors.DefaultSelector(), socket.socketpair()\n"
+    code += "selector.register(one, selectors.EVENT_WRITE)\n"
+    code += "assert selector.select(int(os.environ['HF_HUB_ETAG_TIMEOUT']))"
+    environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}
+    assert subprocess.run([sys.executable, "-c", code], env=environment, check=False).returncode == 0
