@@ -41,5 +41,6 @@ def run(name, model, options, batches):
 
 if __name__ == "__main__":
     chosen = [job for job in jobs(Path(sys.argv[1])) if job[0] in (sys.argv[2:] or job)]
-    rows = [row for name, make, batches in chosen for row in run(name, *make(), batches)]
-    print(pd.DataFrame(rows).to_markdown(index=False), machine.processor()[0], sep="\n\n")
+    for name, make, batches in chosen:
+        print(pd.DataFrame(run(name, *make(), batches)).to_markdown(index=False), flush=True)
+    print(machine.processor()[0])

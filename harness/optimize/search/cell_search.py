@@ -41,7 +41,9 @@ class CellSearch:
         return self.evaluator.speedup(candidate, self.cell, always=True) or 0
 
     def _rounding_options(self, state: SearchState) -> list[CallOption]:
-        return [each for each in self.evaluator.variant(state.best).runtime.call_options if each.precision]
+        """They would round the layers of --keep-float too."""
+        options = self.evaluator.variant(state.best).runtime.call_options
+        return [each for each in options if each.precision and not self.evaluator.options.keep_float]
 
     def _round_in_the_call(self, found: Finalists) -> None:
         for option in self._rounding_options(found.exact):
@@ -81,11 +83,12 @@ class CellSearch:
         error = evaluator.errors.get(candidate)
         self.trials.append(Trial(name=ready.label, speedup=speedup, parity=parity, error=error))
         if parity and parity.passed and (leads or not rival):
-            ordinary = tuple(each.name for each in self._rounding_options(found.exact))
-            file = replace(candidate, call=tuple(name for name in candidate.call if name in ordinary))
+            options = evaluator.variant(candidate).runtime.call_options
+            own = [option for option in options if option.name in candidate.call]
+            file = replace(candidate, call=tuple(option.name for option in own if option.precision))
             state = SearchState(file, ready.label, parity, [Change(ready.label, file)])
-            for option in evaluator.variant(candidate).runtime.call_options:
-                if option.name in candidate.call and not option.precision:
+            for option in own:
+                if not option.precision:
                     called = replace(state.best, call=(*state.best.call, option.name))
                     state.advance(Change(option.description, called, is_call=True))
             found.exact, found.lossy = (state, found.lossy) if is_exact else (found.exact, state)
