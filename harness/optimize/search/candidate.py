@@ -26,6 +26,9 @@ class Candidate:
     def file(self) -> Candidate:
         return replace(self, call=())
 
+    def with_call_option(self, name: str) -> Candidate:
+        return replace(self, call=(*self.call, name))
+
     def with_moves(self, moves: tuple[Move, ...]) -> Candidate:
         return replace(self, ready=None, moves=moves)
 

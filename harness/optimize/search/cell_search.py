@@ -89,7 +89,7 @@ class CellSearch:
             state = SearchState(file, ready.label, parity, [Change(ready.label, file)])
             for option in own:
                 if not option.precision:
-                    called = replace(state.best, call=(*state.best.call, option.name))
+                    called = state.best.with_call_option(option.name)
                     state.advance(Change(option.description, called, is_call=True))
             found.exact, found.lossy = (state, found.lossy) if is_exact else (found.exact, state)
 

@@ -1,6 +1,6 @@
 """Tries each rewrite where it matches, and each way to call, and keeps what makes the whole model faster."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from harness.core import progress
 from harness.graph.names import layer_of
@@ -144,7 +144,7 @@ class SpeedSearch:
         lacks_shapes = option.needs_fixed_shapes and not signature.has_fixed_shapes
         if option.name in best.call or lacks_shapes or (option.needs_threads and self.cell.threads == 1):
             return False
-        candidate, exact = replace(best, call=(*best.call, option.name)), option.precision is None
+        candidate, exact = best.with_call_option(option.name), option.precision is None
         return self.attempt(option.description, candidate, exact, is_call=exact)
 
     def tune_call(self) -> None:

@@ -43,7 +43,7 @@ class SearchState:
         state = replace(self.branch(), best=self.ordinary, changes=changes)
         for change in other.changes:
             if change.is_call:
-                called = replace(state.best, call=(*state.best.call, change.result.call[-1]))
+                called = state.best.with_call_option(change.result.call[-1])
                 state.advance(replace(change, result=called))
         return state
 
