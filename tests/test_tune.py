@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +51,13 @@ def test_a_tuned_file_keeps_every_promise_and_shows_in_compare():
                 run_onnx(file, rows[:count])[0], run_onnx(path, rows[:count])[0], atol=0.5
             )
         assert math.prod(step.gain or 1 for step in tuned.steps) == pytest.approx(tuned.speedup)
-    page, names = Path("reports/net/tune.md").read_text(), {}
+    page = Path("reports/net/tune.md").read_text()
     assert "| model.tuned-b2-t1.onnx " in page
-    exec(page.rpartition("```python")[2].removesuffix("```\n"), names)
-    assert names["outputs"][0].shape == (2, 5)
+    examples = re.findall(r"```python\n(.*?# For batch (\d+).*?)```", page, re.DOTALL)
+    assert examples[0][1] == "2"  # batch 64 has one of its own where its call differs
+    for code, batch in examples:
+        exec(code, names := {})
+        assert names["outputs"][0].shape == (int(batch), 5)
     results = harness.compare(path, batch="1,64", variants="ort-tuned", **QUICK)
     assert [timing.batch for timing in results.timings if timing.variant == "ort-tuned"] == [64]
     assert results.variant("ort-tuned").status == "ok"
@@ -132,7 +136,7 @@ def test_a_stopped_search_goes_on_from_where_it_was(caplog):
 
     class Interrupt(logging.Handler):
         def emit(self, record):
-            if "pack" in record.getMessage():
+            if "Tuning for batch" in record.getMessage():
                 raise KeyboardInterrupt
 
     caplog.set_level(logging.DEBUG, "harness")
