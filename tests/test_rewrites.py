@@ -1,5 +1,6 @@
 """Each rewrite keeps the function, on any shape that it suits, and leaves alone what it does not fit."""
 
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from support import Net, normal, run_onnx, small_cnn
 
-from harness.graph.executed import count_kernels
+from harness.graph.executed import count_kernels, open_with_graph
 from harness.graph.float_layers import keep_in_float
 from harness.graph.passes import (
     attention,
@@ -27,9 +28,11 @@ from harness.graph.passes import (
 from harness.graph.passes.base import Move
 from harness.graph.passes.catalog import ON_FLOAT_GRAPHS, REWRITES
 from harness.graph.prepare import prepare
+from harness.graph.quantization.equalize import Equalization
 from harness.graph.quantization.quantizer import Quantizer, Recipe
 from harness.graph.quantization.standard import as_standard
 from harness.graph.saving import save
+from harness.graph.session import session_options
 from harness.graph.tidy import tidy
 from harness.tasks.channels import decibels
 
@@ -363,9 +366,104 @@ def uneven_network():
 def test_equalizing_keeps_the_function_and_wins_accuracy():
     rows = normal(64, 4, 8, 8)
     maker, expected = quantizer(uneven_network(), rows), run_onnx(uneven_network().model(), rows)[0]
-    assert level(expected, run(maker.float_model(0.5), rows)) > 100
+    assert level(expected, run(maker.float_model(Equalization(0.5)), rows)) > 100
     plain, equalized = (level(expected, run(maker.build(Recipe(equalization=s)), rows)) for s in (None, 0.5))
     assert equalized > plain + 10
+
+
+def sixth_last(net, x):
+    return (
+        net.add("Add", np.float32(3))
+        .add("Clip", np.float32(0), np.float32(6))
+        .add("Mul", x)
+        .add("Div", np.float32(6))
+    )
+
+
+def sixth_first(net, x):
+    return (
+        net.add("Add", np.float32(3))
+        .add("Clip", np.float32(0), np.float32(6))
+        .add("Mul", np.float32(1 / 6))
+        .add("Mul", x)
+    )
+
+
+ACTIVATIONS = {
+    "silu": lambda net, x: net.add("Sigmoid").add("Mul", x),
+    "hard swish": lambda net, x: net.add("HardSwish"),
+    "relu6": lambda net, x: net.add("Clip", np.float32(0), np.float32(6)),
+}
+MOBILE_LAYERS = [f"{name}/Conv" for name in ("expand", "depthwise", "squeeze", "excite", "project")]
+
+
+def mobile_block(activate, gate="Sigmoid", linear_gate=False):
+    """Some channels are a hundred times the others, and are read with small weights."""
+    spread = np.geomspace(0.03, 3, 32).astype("f")[:, None, None, None]
+    net = Net(8, 6, 6).add("Conv", normal(32, 8, 1, 1) * spread, name="expand")
+    activate(net, net.last)
+    net.add("Conv", normal(32, 1, 3, 3, scale=0.3), name="depthwise", group=32, pads=[1] * 4)
+    features = activate(net, net.last).last
+    net.add("GlobalAveragePool")
+    if linear_gate:
+        net.add("Flatten").linear(32, 8).relu().linear(8, 32).add(gate).add(
+            "Reshape", np.array([-1, 32, 1, 1])
+        )
+        net.add("Expand", np.array([1, 32, 6, 6]))
+    else:
+        net.conv(32, 8, 1, "squeeze").relu().conv(8, 32, 1, "excite").add(gate)
+    return net.add("Mul", features).add("Conv", normal(8, 32, 1, 1) / spread.swapaxes(0, 1), name="project")
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    ("gate", "linear_gate"), [("Sigmoid", False), ("HardSigmoid", False), ("Sigmoid", True)]
+)
+def test_scales_for_each_channel_pass_activations_and_stay_on_integers(activation, gate, linear_gate):
+    net, rows = mobile_block(ACTIVATIONS[activation], gate, linear_gate), normal(300, 8, 6, 6)
+    maker, expected = quantizer(net, rows[:250]), run_onnx(net.model(), rows)[0]
+    assert level(expected[:250], run(maker.float_model(Equalization(0.8, True)), rows[:250])) > 100
+    plain = level(expected[250:], run(maker.build(Recipe(0.8)), rows[250:]))
+    model = maker.build(Recipe(0.8, through_activations=True))
+    assert level(expected[250:], found := run(model, rows[250:])) > max(22, plain + 12)
+    _, executed = open_with_graph(Path("model.onnx"), session_options(1))
+    assert sum(node.op_type == "DequantizeLinear" for node in executed) == 1
+    as_standard(model, everywhere=True)
+    assert level(found, run(model, rows[250:])) > 35
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_any_layers_of_a_mobile_block_can_stay_in_float(activation):
+    net, rows = mobile_block(ACTIVATIONS[activation]), normal(100, 8, 6, 6)
+    maker, expected = quantizer(net, rows), run_onnx(net.model(), rows)[0]
+    for count in range(6):
+        for names in itertools.combinations(MOBILE_LAYERS, count):
+            keep_in_float(model := maker.build(Recipe(0.8, True, float_layers=names)))
+            assert level(expected, run(model, rows)) > (100 if count == 5 else 22), names
+
+
+def test_no_levels_are_spent_where_a_gate_is_shut():
+    net, rows = (
+        Net(4, 6, 6).add("Conv", normal(16, 4, 1, 1), np.resize(np.float32([0, -200]), 16)),
+        normal(64, 4, 6, 6),
+    )
+    net.add("HardSwish").conv(16, 16)
+    assert level(run_onnx(net.model(), rows)[0], run(quantizer(net, rows).build(Recipe()), rows)) > 30
+
+
+def test_a_sigmoid_that_is_an_answer_keeps_its_range():
+    net, rows = Net(4, 6, 6).add("Conv", normal(16, 4, 1, 1, scale=3)).add("Sigmoid"), normal(64, 4, 6, 6)
+    assert run(quantizer(net, rows).build(Recipe()), rows).min() < 1e-6
+
+
+@pytest.mark.parametrize("activate", [sixth_first, sixth_last])
+@pytest.mark.parametrize("linear_gate", [False, True])
+def test_hard_swish_is_found_and_gates_are_spread_with_no_change(activate, linear_gate):
+    net, rows = mobile_block(activate, linear_gate=linear_gate), normal(3, 8, 6, 6)
+    model = moved(graph(net), Move("hard-sigmoid"), Move("spread-gate"))
+    operators = [node.op_type for node in model.graph]
+    assert [operators.count(each) for each in ("HardSigmoid", "Resize", "Clip", "Expand")] == [2, 1, 0, 0]
+    assert level(run_onnx(net.model(), rows)[0], run(model, rows)) > 110
 
 
 @pytest.mark.parametrize("remedy", ["bias_correction", "error_feedback"])

@@ -1,5 +1,6 @@
 """Reading and changing a graph, on onnx-ir."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,17 @@ Sizes = tuple[int | None, ...]  # None stands for a size that is free or unknown
 def constant(value: ir.Value | None) -> Array | None:
     tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
+
+
+def is_number(value: ir.Value | None, number: float) -> bool:
+    array = constant(value)
+    return (
+        array is not None and array.shape in ((), (1,)) and math.isclose(array.item(), number, rel_tol=1e-6)
+    )
+
+
+def other_operand(node: ir.Node, value: ir.Value) -> ir.Value | None:
+    return next((each for each in node.inputs if each is not value), None)
 
 
 def setting(node: ir.Node, name: str, default: Any = None) -> Any:

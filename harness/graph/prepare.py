@@ -8,7 +8,19 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes import common
 
-from harness.graph.edit import Editor, made_by, replace, setting, settings, sizes, sole_user
+from harness.graph.edit import (
+    Editor,
+    bypass,
+    made_by,
+    other_operand,
+    replace,
+    sample_sizes,
+    setting,
+    settings,
+    sizes,
+    sole_user,
+)
+from harness.graph.gates import GATES
 from harness.graph.integer_limits import suit_integer_kernels
 from harness.graph.operands import if_fixed, operand
 from harness.graph.reading import read_model
@@ -60,15 +72,29 @@ def _relu_before_pool(node: ir.Node) -> None:
         replace(node.outputs[0], Editor(node, pool.name).main("MaxPool", active, **settings(pool)))
 
 
+def _gate_beside_product(node: ir.Node) -> None:
+    """As squeeze-excitation is often written, its gate is reshaped and expanded before it multiplies."""
+    if node.op_type == "Expand" and (product := sole_user(node.outputs[0], "Mul")):
+        features = other_operand(product, node.outputs[0])
+        is_implied = sample_sizes(features) == sample_sizes(product.outputs[0]) != ()
+        if made_by(operand(node), *GATES) and is_implied:
+            bypass(node.outputs[0], operand(node))
+    gate = made_by(operand(node), *GATES) if node.op_type in ("Reshape", "Unsqueeze") else None
+    if gate and sole_user(gate.outputs[0], node.op_type) and len(sizes(node.outputs[0])) > 2:
+        moved = Editor(node).main(node.op_type, operand(gate), *node.inputs[1:], **settings(node))
+        moved.type, moved.shape = node.outputs[0].type, node.outputs[0].shape
+        replace(node.outputs[0], Editor(node, gate.name).main(gate.op_type, moved, **settings(gate)))
+
+
 def prepare(path: Path, scratch: Path) -> ir.Model:
     model = _fold_constants(path, scratch)
     common.RemoveUnusedOpsetsPass()(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     suit_integer_kernels(model)
-    for simplify in (_name_global_pool, _fix_reshape, _relu_before_pool):
+    for simplify in (_name_global_pool, _fix_reshape, _relu_before_pool, _gate_beside_product):
         for node in list(model.graph):
             if node.inputs and not node.domain:
                 simplify(node)
-    tidy(model)
+        tidy(model)
     common.NameFixPass()(model)
     return model

@@ -12,6 +12,7 @@ from harness.graph.passes import (
     flatten_order,
     four_bit_weights,
     gelu,
+    hard_sigmoid,
     input_scaling,
     linear_as_convolution,
     nan_guard,
@@ -21,6 +22,7 @@ from harness.graph.passes import (
     pad_channels,
     real_tokens,
     scaling_into_weights,
+    spread_gate,
     transformer_fusions,
     widen_depthwise,
 )
@@ -28,10 +30,12 @@ from harness.graph.passes.base import Move
 
 ON_FLOAT_GRAPHS = [
     module.REWRITE
-    for module in (denormals, scaling_into_weights, early_token, nan_guard, transformer_fusions)
+    for module in (denormals, hard_sigmoid, scaling_into_weights, early_token, nan_guard, transformer_fusions)
 ]
 # These come after quantizing, so that one calibration serves every batch size and runtime.
-ON_ANY_GRAPH = [module.REWRITE for module in (norm_apart, gelu, real_tokens, attention, attention_by_sample)]
+ON_ANY_GRAPH = [
+    module.REWRITE for module in (spread_gate, norm_apart, gelu, real_tokens, attention, attention_by_sample)
+]
 ON_INTEGER_GRAPHS = [
     module.REWRITE
     for module in (

@@ -1,38 +1,27 @@
 """Fuses x × (1 + erf(x / √2)) / 2 into one kernel. onnxruntime misses the order that PyTorch writes it in."""
 
-import math
-
 import onnx_ir as ir
 
-from harness.graph.edit import CONTRIB, Editor, constant, made_by, replace, sole_user
+from harness.graph.edit import CONTRIB, Editor, is_number, made_by, other_operand, replace, sole_user
 from harness.graph.operands import operand
 from harness.graph.passes.base import at_each_node, throughout
 
 
-def _other(node: ir.Node, value: ir.Value) -> ir.Value | None:
-    return next((each for each in node.inputs if each is not value), None)
-
-
-def _is(value: ir.Value | None, number: float) -> bool:
-    array = constant(value)
-    return (
-        array is not None and array.shape in ((), (1,)) and math.isclose(array.item(), number, rel_tol=1e-6)
-    )
-
-
 def _fuse(erf: ir.Node) -> bool:
     scaling = made_by(operand(erf), "Div", "Mul") if erf.op_type == "Erf" else None
-    if not scaling or not _is(operand(scaling, "other"), 2**0.5 if scaling.op_type == "Div" else 2**-0.5):
+    if not scaling or not is_number(
+        operand(scaling, "other"), 2**0.5 if scaling.op_type == "Div" else 2**-0.5
+    ):
         return False
     source, last = operand(scaling), sole_user(erf.outputs[0], "Add")
     factors: list[ir.Value | None] = []
-    if not last or not _is(_other(last, erf.outputs[0]), 1) or source.dtype != ir.DataType.FLOAT:
+    if not last or not is_number(other_operand(last, erf.outputs[0]), 1) or source.dtype != ir.DataType.FLOAT:
         return False
     while len(factors) < 2 and (product := sole_user(last.outputs[0], "Mul")):
-        factor, last = _other(product, last.outputs[0]), product
+        factor, last = other_operand(product, last.outputs[0]), product
         half = made_by(factor, "Mul") if factor is not source else None
         factors += half.inputs if half else [factor]
-    if len(factors) != 2 or source not in factors or not any(_is(each, 0.5) for each in factors):
+    if len(factors) != 2 or source not in factors or not any(is_number(each, 0.5) for each in factors):
         return False
     replace(last.outputs[0], Editor(last, erf.name).main("Gelu", source, domain=CONTRIB))
     return True

@@ -11,13 +11,16 @@ import onnx_ir as ir
 from onnxruntime.quantization.calibrate import HistogramCollector
 
 from harness.core import Array, Arrays
-from harness.graph.edit import setting, settings
+from harness.graph.edit import made_by, setting, settings, sizes
+from harness.graph.gates import ends_that_matter, is_gate
 from harness.graph.intermediate import intermediate_outputs
 from harness.graph.layers import WeightedLayer, find_layers
+from harness.graph.operands import operand
 from harness.graph.quantization.regions import needs_range
 
 PERCENTILE = 99.999
 VALUES_FOR_HISTOGRAM = 2**15  # from each tensor of each batch
+HALF_A_LEVEL = 0.5 / 254
 WIDEST_MOMENT = 4608
 MOMENT_BYTES = 2**30
 ROWS_PER_BATCH, ROWS_PER_PRODUCT = 1024, 512
@@ -25,6 +28,7 @@ ROWS_PER_BATCH, ROWS_PER_PRODUCT = 1024, 512
 # Flat, so that they are stored as one .npz:
 #   "min-max|TENSOR" and "percentile|TENSOR": the lowest and highest value
 #   "reach|LAYER" and "mean|LAYER": the largest magnitude and the mean of each input channel
+#   "ends|TENSOR": the lowest and highest value of each channel, before a gate or after a clip
 Statistics = dict[str, Array]
 
 
@@ -32,21 +36,38 @@ def _channels_last(layer: WeightedLayer, values: Array) -> Array:
     return np.moveaxis(values, 1, -1) if layer.is_convolution else values
 
 
+def _widened(ends: Array | None, values: Array, axes: tuple[int, ...] | None = None) -> Array:
+    low, high = (0, 0) if ends is None else ends
+    low, high = np.minimum(low, values.min(axes, initial=0)), np.maximum(high, values.max(axes, initial=0))
+    return np.array([low, high], np.float32)
+
+
+def _note_channels(found: Statistics, layer: WeightedLayer, values: Arrays, batches: int) -> None:
+    inputs = _channels_last(layer, values[str(layer.source.name)])
+    others = tuple(range(inputs.ndim - 1))
+    reach = np.maximum(inputs.max(others, initial=0), -inputs.min(others, initial=0))
+    found[f"reach|{layer.name}"] = np.maximum(found.get(f"reach|{layer.name}", 0), reach)
+    mean = found.get(f"mean|{layer.name}", 0)
+    found[f"mean|{layer.name}"] = mean + (inputs.mean(others) - mean) / batches
+
+
 def measure_ranges(model: ir.Model, path: Path, feeds: Iterable[Arrays], threads: int) -> Statistics:
     layers = find_layers(model)
-    names = [str(value.name) for value in needs_range(model, layers)]
-    read, random = intermediate_outputs(path, names, threads), np.random.default_rng(0)
+    tensors = [*needs_range(model, layers), *map(operand, filter(is_gate, model.graph))]
+    limits = {str(value.name): ends_that_matter(value) for value in tensors}
+    maps = [value for value in tensors if len(sizes(value)) > 2 and sizes(value)[1]]
+    by_channel = {value.name for value in maps if limits[str(value.name)] or made_by(value, "Clip")}
+    read, random = intermediate_outputs(path, names := list(limits), threads), np.random.default_rng(0)
     histograms = HistogramCollector("percentile", False, 2048, 128, PERCENTILE, "same")
     found: Statistics = {}
-    batches = 0
-    for feed in feeds:
-        values, batches = read(feed), batches + 1
-        picked = {}
+    for batches, feed in enumerate(feeds, 1):
+        values, picked = read(feed), {}
         for name, array in values.items():
-            low, high = found.get(f"min-max|{name}", (0, 0))
-            low, high = np.minimum(low, array.min(initial=0)), np.maximum(high, array.max(initial=0))
-            ends = np.array([low, high], np.float32)
-            found[f"min-max|{name}"] = ends
+            if limit := limits[name]:
+                array.clip(*limit, out=array)
+            if name in by_channel:
+                found[f"ends|{name}"] = _widened(found.get(f"ends|{name}"), array, (0, *range(2, array.ndim)))
+            found[f"min-max|{name}"] = ends = _widened(found.get(f"min-max|{name}"), array)
             if array.size and np.isfinite(ends).all():
                 flat = array.reshape(-1)
                 few = flat.size <= VALUES_FOR_HISTOGRAM
@@ -54,17 +75,15 @@ def measure_ranges(model: ir.Model, path: Path, feeds: Iterable[Arrays], threads
         with contextlib.redirect_stdout(io.StringIO()):  # onnxruntime's collector prints as it goes
             histograms.collect(picked)
         for layer in layers:
-            inputs = _channels_last(layer, values[str(layer.source.name)])
-            others = tuple(range(inputs.ndim - 1))
-            reach = np.maximum(inputs.max(others, initial=0), -inputs.min(others, initial=0))
-            found[f"reach|{layer.name}"] = np.maximum(found.get(f"reach|{layer.name}", 0), reach)
-            mean = found.get(f"mean|{layer.name}", 0)
-            found[f"mean|{layer.name}"] = mean + (inputs.mean(others) - mean) / batches
+            _note_channels(found, layer, values, batches)
     with contextlib.redirect_stdout(io.StringIO()):
         clipped = histograms.compute_collection_result() if histograms.histogram_dict else {}
     for name in names:
         low, high = clipped[name][:2] if name in clipped else found[f"min-max|{name}"]
         found[f"percentile|{name}"] = np.array([min(low, 0), max(high, 0)], np.float32)
+        if limits[name]:  # the gate has to be shut at the lowest level, however the zero point rounds
+            for ends in (found[f"min-max|{name}"], found[f"percentile|{name}"]):
+                ends[0] -= np.ptp(ends) * HALF_A_LEVEL
     return found
 
 

@@ -8,10 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.core import MASK_VALUE, Array
-from harness.graph.edit import CONTRIB, Editor, replace, setting, settings, sizes
+from harness.graph.edit import CONTRIB, Editor, replace, settings, sizes, sole_user
+from harness.graph.gates import Gating, Scaling, channel_scaling, gating, is_gate, ramp, slope_and_offset
 from harness.graph.layers import WeightedLayer, find_layers
 from harness.graph.operands import INPUT_GRID, in_order, operand
 from harness.graph.quantization.regions import after_activation, is_mover, is_rescaler, wanted_as_integers
+from harness.graph.quantization.weights import LARGEST_LEVEL
 from harness.graph.tidy import tidy
 
 LARGEST_INT32 = 2**31 - 2**24
@@ -39,6 +41,13 @@ def grid(ends: Array) -> tuple[np.float32, np.uint8]:
     """The scale and zero point of uint8 for a range that holds zero."""
     scale = np.float32((ends[1] - ends[0]) / 255 or 1)
     return scale, np.uint8(np.clip(np.rint(-ends[0] / scale), 0, 255))
+
+
+def _integer_operands(source: Integers, rounded: Rounded) -> dict[str, Any]:
+    bias = np.rint(rounded.bias / (np.float64(source.scale) * rounded.scale))
+    bias = bias.clip(-LARGEST_INT32, LARGEST_INT32).astype(np.int32)
+    named = dict(zip(("input", *INPUT_GRID), source.inputs, strict=True))
+    return named | {"weight": rounded.levels, "weight_scale": rounded.scale, "bias": bias}
 
 
 def is_usable(ends: Array | None) -> bool:
@@ -77,8 +86,12 @@ class _Emitter:
                 self._layer(layer)
             elif is_mover(node) and operand(node) in self.integers and node.outputs[0].name in self.wanted:
                 self._mover(node)
+            elif (scaling := channel_scaling(node)) and scaling.source in self.integers:
+                self._scaling(node, scaling)
             elif node.op_type == "HardSigmoid" and operand(node) in self.integers:
                 self._hard_sigmoid(node)
+            elif (gated := gating(node)) and gated.features in self.integers:
+                self._product(gated)
             elif is_rescaler(node) and all(value in self.integers for value in node.inputs):
                 self._rescaler(node)
 
@@ -113,9 +126,33 @@ class _Emitter:
             output = edit.add("QuantizeLinear", floating, scale, zero)
             self._stand_in(edit, result, Integers(output, scale, zero))
 
+    def _product(self, gated: Gating) -> None:
+        """A gate that is in float is quantized, so that the features, which are larger, need not leave."""
+        if after_activation(gated.product).name in self.wanted and self._usable(gated.opening):
+            self._as_integers(Editor(gated.node), gated.opening)
+            self._rescaler(gated.node)
+
+    def _scaling(self, node: ir.Node, scaling: Scaling) -> None:
+        """As a 1 × 1 depthwise convolution. The ends of its range do the work of a hard sigmoid after it."""
+        edit, result, count = Editor(node), node.outputs[0], len(scaling.factors)
+        if result.name not in self.wanted or not self._usable(result):
+            return
+        (step, zero), bias = grid(self.ranges[str(result.name)]), np.zeros(count)
+        scale = step
+        if (gate := sole_user(result, "HardSigmoid")) and is_gate(gate):
+            (shut, opened), result = ramp(gate), gate.outputs[0]
+            step, zero = grid(np.array([0, opened - shut]))
+            scale, bias = np.float32(1 / 255), bias - shut
+        weight = np.full((count, *[1] * (len(sizes(scaling.source)) - 1)), LARGEST_LEVEL, np.int8)
+        rounded = Rounded(weight, scaling.factors / np.float32(LARGEST_LEVEL), bias)
+        named = _integer_operands(self.integers[scaling.source], rounded)
+        named |= {"weight_zero": np.int8(0), "output_scale": step, "output_zero": zero}
+        levels = edit.add("QLinearConv", *in_order("QLinearConv", named), group=count)
+        self._stand_in(edit, result, Integers(levels, scale, zero))
+
     def _hard_sigmoid(self, node: ir.Node) -> None:
         """clip(slope × x + offset, 0, 1) has no integer kernel. An addition whose range ends there does."""
-        slope, offset = setting(node, "alpha", 0.2), setting(node, "beta", 0.5)
+        slope, offset = slope_and_offset(node)
         if node.outputs[0].name in self.wanted and slope > 0 and offset > 0:
             edit, zero = Editor(node), np.uint8(0)
             source = edit.add("DequantizeLinear", *self.integers[operand(node)].inputs)
@@ -132,20 +169,19 @@ class _Emitter:
             replace(layer.output, self._dynamic_product(edit, layer, rounded))
             return
         source = self._as_integers(edit, layer.source)
-        named: dict[str, Any] = dict(zip(("input", *INPUT_GRID), source.inputs, strict=True))
-        named |= {"weight": rounded.levels.T, "weight_scale": rounded.scale, "bias": rounded.bias}
-        if not layer.is_convolution and not layer.on_rows:
-            inputs = in_order("MatMulIntegerToFloat", named)
-            replace(layer.output, edit.main("MatMulIntegerToFloat", *inputs, domain=CONTRIB))
-            return
-        bias = np.rint(rounded.bias / (np.float64(source.scale) * rounded.scale))
-        named["bias"] = bias.clip(-LARGEST_INT32, LARGEST_INT32).astype(np.int32)
+        named = _integer_operands(source, rounded)
         if layer.is_convolution:
             operator, details = "QLinearConv", settings(layer.node)
-            named |= {"weight": rounded.levels, "weight_zero": np.int8(0)}
-        else:
+            named["weight_zero"] = np.int8(0)
+        elif layer.on_rows:
             operator, details = "QGemm", {"domain": CONTRIB}
-            named["weight_zero"] = np.zeros(len(bias), np.int8)
+            named |= {"weight": rounded.levels.T, "weight_zero": np.zeros(len(rounded.bias), np.int8)}
+        else:
+            inputs = in_order(
+                "MatMulIntegerToFloat", named | {"weight": rounded.levels.T, "bias": rounded.bias}
+            )
+            replace(layer.output, edit.main("MatMulIntegerToFloat", *inputs, domain=CONTRIB))
+            return
         if layer.is_convolution or (result.name in self.wanted and self._usable(result)):
             scale, zero = grid(self.ranges[str(result.name)])
             inputs = in_order(operator, named | {"output_scale": scale, "output_zero": zero})

@@ -14,18 +14,25 @@ from harness.graph.layers import WeightedLayer, find_layers
 from harness.graph.passes.input_scaling import make_room
 from harness.graph.quantization import calibration, weights
 from harness.graph.quantization.emit import Rounded, grid, is_usable, quantize
-from harness.graph.quantization.equalize import equalize
+from harness.graph.quantization.equalize import Equalization, equalize
 from harness.graph.saving import save
 
 
 @dataclass(frozen=True)
 class Recipe:
     equalization: float | None = None
+    through_activations: bool = False
     calibration: Literal["min-max", "percentile"] = "min-max"
     bias_correction: bool = False
     error_feedback: bool = False
     dynamic: bool = False
     float_layers: tuple[str, ...] = ()
+
+    @property
+    def equalized(self) -> Equalization | None:
+        return (
+            None if self.equalization is None else Equalization(self.equalization, self.through_activations)
+        )
 
 
 class Quantizer:
@@ -43,7 +50,7 @@ class Quantizer:
         self.model, self.feeds, self.threads, self.pause = model, feeds, threads, pause
         self.scratch, self.cache = scratch, cache
         self.layers = find_layers(model)
-        self._equalized: tuple[float, ir.Model] | None = None
+        self._equalized: tuple[object, ir.Model] | None = None
         self._found: dict[str, Arrays] = {}
 
     def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
@@ -63,21 +70,23 @@ class Quantizer:
             progress.tick(f"{doing}: batch {number}")
             yield feed
 
-    def float_model(self, equalization: float | None) -> ir.Model:
+    def float_model(self, equalization: Equalization | None, float_layers: tuple[str, ...] = ()) -> ir.Model:
         if equalization is None:
             return self.model
-        if self._equalized is None or self._equalized[0] != equalization:
+        # Other scales do a float layer no harm, so one graph serves whichever those are.
+        key = equalization, float_layers if equalization.through_activations else ()
+        if self._equalized is None or self._equalized[0] != key:
             self._equalized, model = None, self.model.clone()
-            equalize(model, self._statistics(None), equalization)
-            self._equalized = (equalization, model)
+            equalize(model, self._statistics(None), *key)
+            self._equalized = (key, model)
         return self._equalized[1]
 
-    def _saved(self, equalization: float | None) -> tuple[ir.Model, Path]:
+    def _saved(self, equalization: Equalization | None) -> tuple[ir.Model, Path]:
         model, path = self.float_model(equalization), self.scratch / "calibrated.onnx"
         save(model, path, side_file=True)
         return model, path
 
-    def _statistics(self, equalization: float | None) -> calibration.Statistics:
+    def _statistics(self, equalization: Equalization | None) -> calibration.Statistics:
         def measure() -> Arrays:
             return calibration.measure_ranges(
                 *self._saved(equalization), self._feeds("Calibrating"), self.threads
@@ -85,11 +94,11 @@ class Quantizer:
 
         return self._kept(f"ranges-{equalization}", measure)
 
-    def _scale(self, layer: WeightedLayer, equalization: float | None) -> np.ndarray:
+    def _scale(self, layer: WeightedLayer, equalization: Equalization | None) -> np.ndarray:
         ends = self._statistics(equalization)[f"percentile|{layer.source.name}"]  # the finer of the two grids
         return weights.weight_scale(layer, float(grid(ends)[0]) if is_usable(ends) else 1)
 
-    def _round_with_feedback(self, equalization: float | None) -> Arrays:
+    def _round_with_feedback(self, equalization: Equalization | None) -> Arrays:
         levels, feeds = {}, self._feeds("Measuring how inputs are correlated")
         self._statistics(equalization)
         for layers, moments in calibration.measure_moments(*self._saved(equalization), feeds, self.threads):
@@ -108,23 +117,23 @@ class Quantizer:
 
     def _rounded(self, layer: WeightedLayer, recipe: Recipe) -> Rounded:
         """Each layer is rounded once for each way of doing it."""
-        strength = recipe.equalization
-        known = self._found.setdefault(f"rounded-{strength}-{recipe.error_feedback}", {})
+        equalized = recipe.equalized
+        known = self._found.setdefault(f"rounded-{equalized}-{recipe.error_feedback}", {})
         if layer.name not in known:
             careful = {}
             if recipe.error_feedback:
-                careful = self._kept(f"levels-{strength}", lambda: self._round_with_feedback(strength))
-            scale = self._scale(layer, strength)
+                careful = self._kept(f"levels-{equalized}", lambda: self._round_with_feedback(equalized))
+            scale = self._scale(layer, equalized)
             levels = careful[layer.name] if layer.name in careful else weights.round_nearest(layer, scale)
-            mean = self._statistics(strength)[f"mean|{layer.name}"]
+            mean = self._statistics(equalized)[f"mean|{layer.name}"]
             bias = weights.corrected_bias(layer, levels, scale, mean)
             known |= {layer.name: levels, f"scale|{layer.name}": scale, f"bias|{layer.name}": bias}
         bias = known[f"bias|{layer.name}"] if recipe.bias_correction else layer.bias
         return Rounded(known[layer.name], known[f"scale|{layer.name}"], bias)
 
     def build(self, recipe: Recipe, watched: Collection[str] = ()) -> ir.Model:
-        statistics = self._statistics(recipe.equalization)
-        model = self.float_model(recipe.equalization).clone()
+        statistics = self._statistics(recipe.equalized)
+        model = self.float_model(recipe.equalized, recipe.float_layers).clone()
         layers = [layer for layer in find_layers(model) if layer.name not in recipe.float_layers]
         prefix = f"{recipe.calibration}|"
         ranges = {key.removeprefix(prefix): statistics[key] for key in statistics if key.startswith(prefix)}

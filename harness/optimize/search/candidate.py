@@ -1,5 +1,6 @@
 """What the search chooses among."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +36,14 @@ class Candidate:
     def with_recipe(self, **changes: Any) -> Candidate:
         return replace(self, recipe=replace(self.recipe or Recipe(), **changes))
 
+    def with_float_layers(self, names: Iterable[str]) -> Candidate:
+        """Beside those that it has."""
+        return self.with_recipe(float_layers=tuple(dict.fromkeys([*self.float_layers, *names])))
+
+    @property
+    def float_layers(self) -> tuple[str, ...]:
+        return self.recipe.float_layers if self.recipe else ()
+
 
 @dataclass(frozen=True)
 class ReadyFile:
@@ -55,6 +64,8 @@ class LayerOutline(NamedTuple):
     is_convolution: bool
     input_values: int  # of one sample
     output_values: int
+    pixels: int = 1  # of its input
+    has_curved_activation: bool = False
 
 
 def variant_of(candidate: Candidate, variants: list[Variant]) -> Variant:

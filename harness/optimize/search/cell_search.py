@@ -59,7 +59,10 @@ class CellSearch:
         exact, lossy = found.exact, found.lossy
         if lossy:
             self._improving(lossy).rewrite_whole_graph()
+            in_float = lossy.best.float_layers
             self._improving(lossy).rewrite_integer_graph()
+            if len(lossy.best.float_layers) > len(in_float) + 1:  # some rewrites are for float layers
+                self._improving(lossy).rewrite_whole_graph()
             moves = tuple(move for move in lossy.best.moves if move.node is None)
             alike = exact.best.with_moves(moves) if moves else exact.best
             if self._speedup(lossy.best) > FAR_AHEAD * self._speedup(alike):

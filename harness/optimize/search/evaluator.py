@@ -145,15 +145,22 @@ class Evaluator:
         """Whether each look at FP32 costs more time than it is worth."""
         return self.fp32_seconds(cell) > SLOW_CALL
 
-    def speedup(self, candidate: Candidate, cell: Cell, always: bool = False) -> float | None:
-        """Over FP32, from a brief look. It can rule a candidate out, but never in."""
+    def look(
+        self, baseline: Candidate, candidate: Candidate, cell: Cell, always: bool = False
+    ) -> float | None:
+        """The speedup, from a brief look. It can rule a candidate out, but never in."""
 
         def work() -> float | None:
-            baseline, file = map(self.runnable, (FP32, candidate))
-            return self.timer.speedup(baseline, file, cell, self.feed(cell.batch))
+            first, second = map(self.runnable, (baseline, candidate))
+            return self.timer.speedup(first, second, cell, self.feed(cell.batch))
 
+        speedup: float | None = self._ask(candidate, ("speedup", baseline, cell), work, always)
+        return speedup
+
+    def speedup(self, candidate: Candidate, cell: Cell, always: bool = False) -> float | None:
+        """Over FP32, from a brief look."""
         if not self._speedups.get((candidate, cell)):
-            found = 1 if candidate == FP32 else self._ask(candidate, ("speedup", cell), work, always)
+            found = 1 if candidate == FP32 else self.look(FP32, candidate, cell, always)
             self._speedups[candidate, cell] = found
         return self._speedups[candidate, cell]
 
@@ -174,23 +181,21 @@ class Evaluator:
         self._speedups.setdefault((challenger, cell), found.speedup)
         return found
 
-    def keeps_function(self, candidate: Candidate, cell: Cell) -> bool:
+    def changes_to_function(self, candidate: Candidate, cell: Cell, for_int8: bool) -> list[str]:
         """For an FP32 candidate. The timed batch is checked too: whatever made it faster is at work there."""
-        if not (parity := self.parity(candidate, FP32_ROWS)).passed:
-            return False
+        if not (parity := self.parity(candidate, FP32_ROWS, any_magnitude=not for_int8)).passed:
+            return parity.failures
 
-        def work() -> bool:
-            feed = self.feed(cell.batch)
-            expected, found = (
-                self._run_fp32(feed),
-                self.timer.attempt(CHALLENGER, self.runnable(candidate), feed),
-            )
+        def work() -> list[str]:
+            feed, file = self.feed(cell.batch), self.runnable(candidate)
+            expected, found = self._run_fp32(feed), self.timer.attempt(CHALLENGER, file, feed)
             if isinstance(expected, str) or isinstance(found, str):
-                return False
+                return [each for each in (expected, found) if isinstance(each, str)]
             tally = self._varied.tally(feed, expected, found)
-            return not rules.judge_variation(tally, True, self.options, parity.magnitudes)
+            return rules.judge_variation(tally, True, self.options, parity.magnitudes)
 
-        return bool(self._ask(candidate, ("timed batch", cell.batch), work, False))
+        failures: list[str] | None = self._ask(candidate, ("changes", cell.batch), work, False)
+        return [self.errors[candidate]] if failures is None else failures
 
     def _outputs(self, candidate: Candidate, count: int, always: bool) -> Iterator[tuple[Batch, Arrays]]:
         file, fixed = self.runnable(candidate), self.signature.fixed_batch
@@ -199,7 +204,7 @@ class Evaluator:
                 self.journal.pause()
             yield batch, self.timer.outputs(file, batch.feed)
 
-    def _judge(self, candidate: Candidate, count: int, always: bool) -> Parity:
+    def _judge(self, candidate: Candidate, count: int, always: bool, any_magnitude: bool) -> Parity:
         if count not in self._reference:
             self._reference[count] = [output for _, output in self._outputs(FP32, count, always)]
         tally, ready = Tally(self.signature, self.options.metric is not None), self.builder.ready
@@ -217,13 +222,21 @@ class Evaluator:
         if parity.passed and candidate != FP32 and (exact or count == len(self.rows)):
             run = partial(self.timer.attempt, CHALLENGER, self.runnable(candidate))
             size_range = ready[ORT_FP32.name].result.size_range
-            if found := self._varied.first_mismatch(run, size_range, exact, parity.magnitudes):
+            tried = self._varied.chosen(size_range, exact and any_magnitude)
+            if found := next(
+                iter(self._varied.mismatches(run, tried, size_range, exact, parity.magnitudes)), None
+            ):
                 parity.passed, parity.failures = False, [str(found)]
         return parity
 
-    def parity(self, candidate: Candidate, count: int | None = None, always: bool = False) -> Parity:
-        """With the margin, on the first `count` validation rows or on all."""
+    def parity(
+        self, candidate: Candidate, count: int | None = None, always: bool = False, any_magnitude: bool = True
+    ) -> Parity:
+        """With the margin, on the first `count` validation rows or on all.
+
+        Without `any_magnitude`, an FP32 candidate is held only to the values that INT8 is.
+        """
         rows = min(count or len(self.rows), len(self.rows))
-        judge = partial(self._judge, candidate, rows, always)
-        answer = self._ask(candidate, ("parity", rows), lambda: judge().model_dump(), always)
+        judge = partial(self._judge, candidate, rows, always, any_magnitude)
+        answer = self._ask(candidate, ("parity", rows, any_magnitude), lambda: judge().model_dump(), always)
         return Parity(**answer) if answer else Parity(passed=False, failures=[self.errors[candidate]])

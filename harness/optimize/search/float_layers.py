@@ -89,7 +89,7 @@ class _Search:
 
     def passes(self, blocks: list[Block], fallback: list[SearchState]) -> bool:
         names = [name for block in blocks for name in block]
-        candidate = self.base.with_recipe(float_layers=(*self.recipe.float_layers, *sorted(names)))
+        candidate = self.base.with_float_layers(sorted(names))
         listed = ", ".join(dict.fromkeys(map(layer_of, names)))
         name = f"leave {len(names)} of {len(self.layers)} layers in float: {listed}"
         progress.tick(f"Trying {len(names)} of {len(self.layers)} layers in float")

@@ -13,10 +13,12 @@ from harness.graph.compatibility import oldest_onnxruntime
 from harness.graph.edit import sample_sizes
 from harness.graph.executed import count_kernels
 from harness.graph.float_layers import keep_in_float
+from harness.graph.layers import WeightedLayer
 from harness.graph.names import nodes_in_layers
 from harness.graph.passes.base import Move, Site
 from harness.graph.passes.catalog import REWRITES, apply_moves
 from harness.graph.prepare import prepare
+from harness.graph.quantization.channel_groups import past_curved_activation
 from harness.graph.quantization.quantizer import Quantizer
 from harness.graph.quantization.standard import as_standard
 from harness.graph.reading import precision, read_model, read_outline
@@ -33,8 +35,16 @@ class NeedsMemory(HarnessError):
     """The work needs much memory, so it is to be asked for again once the timing workers are gone."""
 
 
-def _count(value: ir.Value) -> int:
-    return math.prod(sample_sizes(value))
+def _outline(layer: WeightedLayer) -> LayerOutline:
+    given, made = sample_sizes(layer.source), sample_sizes(layer.output)
+    return LayerOutline(
+        name=layer.name,
+        is_convolution=layer.is_convolution,
+        input_values=math.prod(given),
+        output_values=math.prod(made),
+        pixels=math.prod(given[1:]) if layer.is_convolution else 1,
+        has_curved_activation=past_curved_activation(layer) is not None,
+    )
 
 
 class CandidateGraphs:
@@ -94,8 +104,7 @@ class CandidateGraphs:
         return REWRITES[last.rewrite].run(apply_moves(model, earlier), last) is not None
 
     def layers(self, rewrites: tuple[str, ...]) -> list[LayerOutline]:
-        layers = self._quantizer_of(rewrites).layers
-        return [LayerOutline(x.name, x.is_convolution, _count(x.source), _count(x.output)) for x in layers]
+        return list(map(_outline, self._quantizer_of(rewrites).layers))
 
     def sites(self, candidate: Candidate, rewrite: str) -> list[Site]:
         return REWRITES[rewrite].sites(self._graph(candidate))

@@ -7,6 +7,7 @@ from harness.core import progress
 from harness.graph.passes.catalog import ON_FLOAT_GRAPHS, REWRITES
 from harness.graph.quantization.quantizer import Recipe
 from harness.optimize.search.candidate import Candidate
+from harness.optimize.search.early_stages import describe_early_stages, fastest_early_stages
 from harness.optimize.search.evaluator import Evaluator
 from harness.optimize.search.state import Change, SearchState
 from harness.records import Cell, Parity
@@ -21,6 +22,7 @@ REMEDIES: list[tuple[str, dict[str, Any]]] = [
     ("round weights with error feedback", {"error_feedback": True}),
     ("leave the biases as they were", {"bias_correction": False}),
 ]
+THROUGH_ACTIVATIONS = "give each channel a scale of its own, through SiLU, hard swish and ReLU6"
 DYNAMIC = "scale the inputs of matrix products on each call"
 
 
@@ -65,10 +67,23 @@ def start(evaluator: Evaluator, floating: SearchState, cell: Cell) -> SearchStat
     return state
 
 
+def _mend_curved_activations(evaluator: Evaluator, state: SearchState, rows: int, cell: Cell) -> None:
+    """This comes first, since its error would hide what the other remedies gain. It costs a pass in SiLU."""
+    layers = evaluator.builder.layers(state.best.graph_rewrites)
+    if not any(layer.has_curved_activation for layer in layers):
+        return
+    candidate = state.best.with_recipe(equalization=0.8, through_activations=True, bias_correction=True)
+    _try(evaluator, state, THROUGH_ACTIVATIONS, candidate, rows, cell)
+    if names := fastest_early_stages(evaluator, state.best, cell):
+        _try(evaluator, state, describe_early_stages(names), state.best.with_float_layers(names), rows, cell)
+
+
 def recover(
     evaluator: Evaluator, state: SearchState, rows: int, cell: Cell, fallback: list[SearchState]
 ) -> None:
     """Improves the state in place. `fallback` ends with its last state that is known to pass."""
+    if state.parity and not state.parity.passed:
+        _mend_curved_activations(evaluator, state, rows, cell)
     for name, changes in REMEDIES:
         if state.parity and state.parity.passed and level(state.parity) >= AMPLE_DB:
             return

@@ -7,6 +7,7 @@ from harness.graph.names import layer_of
 from harness.graph.passes.base import Move, Rewrite, Site
 from harness.graph.passes.catalog import ON_ANY_GRAPH, ON_FLOAT_GRAPHS, ON_INTEGER_GRAPHS, turn_of
 from harness.optimize.search.candidate import Candidate
+from harness.optimize.search.early_stages import describe_early_stages, fastest_early_stages
 from harness.optimize.search.evaluator import FP32_ROWS, Evaluator
 from harness.optimize.search.history import History
 from harness.optimize.search.state import Change, SearchState
@@ -20,6 +21,7 @@ FEW_LAYERS = 12
 LEAST_LAYER_SHARE, LEAST_SAVING_SHARE = 0.02, 0.01
 WAYS_TIMED, WAYS_REMEMBERED = 3, 10
 NEARLY_A_GAIN = 1.01
+EARLY_STAGES = "early stages in float"
 
 
 @dataclass
@@ -70,11 +72,11 @@ class SpeedSearch:
                 or not evaluator.matches(alone)
             ):
                 continue
-            if evaluator.keeps_function(alone, self.cell):
-                self.attempt(change, best.with_moves(tuple(dict.fromkeys(best.moves + moves))), exact=True)
-            else:
-                changed = Parity(passed=False, failures=["it changes the FP32 graph's outputs"])
+            if failures := evaluator.changes_to_function(alone, self.cell, for_int8=best.recipe is not None):
+                changed = Parity(passed=False, failures=[f"on the FP32 graph: {each}" for each in failures])
                 self.state.note(change, None, changed, evaluator.errors.get(alone))
+            else:
+                self.attempt(change, best.with_moves(tuple(dict.fromkeys(best.moves + moves))), exact=True)
 
     def _likeliest(self, base: Candidate, rewrite: Rewrite, site: Site, call_seconds: float) -> Site:
         """Where the ways are many, those that save most on their layers alone."""
@@ -124,10 +126,21 @@ class SpeedSearch:
         tried = layers if len(layers) <= FEW_LAYERS else [each for each in layers[:1] if each.is_convolution]
         for layer in tried:
             best = self.state.best
-            floats = best.recipe.float_layers if best.recipe else ()
-            if layer.name not in floats and len({*floats} & {each.name for each in layers}) + 1 < len(layers):
-                candidate = best.with_recipe(float_layers=(*floats, layer.name))
-                self.attempt(f"{layer_of(layer.name)}: leave it in float", candidate, exact=False)
+            if (
+                len({each.name for each in layers} - {*best.float_layers}) > 1
+                and layer.name not in best.float_layers
+            ):
+                change = f"{layer_of(layer.name)}: leave it in float"
+                self.attempt(change, best.with_float_layers([layer.name]), exact=False)
+
+    def _try_early_stages_in_float(self) -> None:
+        evaluator, best = self.evaluator, self.state.best
+        if self.history.is_worth_trying(EARLY_STAGES, self.cell):
+            names = fastest_early_stages(evaluator, best, self.cell)
+            gained = names and self.attempt(
+                describe_early_stages(names), best.with_float_layers(names), False
+            )
+            self.history.note(EARLY_STAGES, self.cell, bool(gained))
 
     def rewrite_integer_graph(self) -> None:
         start = self.state.best
@@ -138,6 +151,7 @@ class SpeedSearch:
             self._try_in_float()
             if self.state.best == before:
                 break
+        self._try_early_stages_in_float()
 
     def try_call(self, option: CallOption) -> bool:
         best, signature = self.state.best, self.evaluator.signature
