@@ -45,6 +45,11 @@ def test_a_real_gain_is_kept_at_its_size(gain, deviation):
     assert np.median(kept) == pytest.approx(gain, abs=deviation)
 
 
+def test_a_gain_of_twice_the_noise_is_mostly_kept():
+    contests, duel = Contests(), noisy_duel(np.random.default_rng(0), 1.03, 0.015)
+    assert sum(contests.gain(duel) is not None for _ in range(200)) >= 150
+
+
 @pytest.mark.parametrize(("call", "threads"), [("15 us", 1), ("15 us", 2), ("5 ms", 1), ("5 ms", 2)])
 def test_recorded_duels_keep_no_copy_and_most_gains_of_five_percent(call, threads):
     table = pd.read_csv(Path(__file__).with_name("recorded") / "duels.csv", comment="#")

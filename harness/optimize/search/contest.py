@@ -9,8 +9,9 @@ import statistics
 from collections.abc import Callable
 
 WORTH_KEEPING, PROMISING = math.log(1.01), math.log(1.1)
-MOST_CONFIRMATIONS = 3
-SURE_ERRORS = 3.5  # a file that is no faster passes less than once in a thousand times
+MOST_DUELS = 16  # that confirm a gain
+DUELS_PER_LOSS = 6
+SURE_ERRORS = 3.8  # a file that is no faster passes less than once in a thousand times
 FIRST_DIFFERENCES = (0.01, 0.01)  # until there are measured ones
 MEDIAN_DIFFERENCE = 0.954  # between two normal values, in deviations
 
@@ -37,7 +38,7 @@ class Contests:
         self._differences.append(abs(first - second))
         return (first + second) / 2 > WORTH_KEEPING
 
-    def gain(self, duel: Duel) -> float | None:
+    def gain(self, duel: Duel, has_time: Callable[[], bool] = lambda: True) -> float | None:
         """The speedup, if it is confirmed. The duels that made it look promising do not count for that."""
         sides = itertools.cycle((False, True))
 
@@ -47,13 +48,14 @@ class Contests:
         if not self._is_promising(next_duel):
             return None
         logs: list[float] = []
-        for _ in range(MOST_CONFIRMATIONS):
+        while len(logs) < MOST_DUELS and (len(logs) < DUELS_PER_LOSS or has_time()):
             logs += [next_duel(), next_duel()]
             self._differences.append(abs(logs[-1] - logs[-2]))
-            # By the median, since one wild duel would carry a mean.
-            centre = min(logs) if len(logs) == 2 else statistics.median(logs)
-            if min(logs) <= 0 or statistics.fmean(logs) < WORTH_KEEPING:
+            median = statistics.median(logs)  # one wild duel would carry a mean
+            error, last_error = (self._deviation / math.sqrt(count) for count in (len(logs), MOST_DUELS))
+            is_sure = (min(logs) if len(logs) == 2 else median) > max(WORTH_KEEPING, SURE_ERRORS * error)
+            if is_sure and sum(each <= 0 for each in logs) <= len(logs) // DUELS_PER_LOSS:
+                return math.exp(median)
+            if median < max(WORTH_KEEPING, SURE_ERRORS * last_error - error):  # it will hardly get there
                 return None
-            if centre > SURE_ERRORS * self._deviation / math.sqrt(len(logs)):
-                return math.exp(statistics.median(logs))
         return None

@@ -17,7 +17,9 @@ from harness.records import Cell, VariantFile
 from harness.runtimes import held
 from harness.runtimes.base import Target, Variant
 
-DUEL_SECONDS = 0.05
+# The first calls after a file is loaded are the noisiest, so a duel takes more time where calls take more.
+DUEL_SECONDS, DUEL_CALLS, LONGEST_DUEL = 0.05, 100, 0.25
+CONTEST_SECONDS = 6  # past this, one that is still open after six duels is lost
 FEWEST_PASSES, FEWEST_SLOW_PASSES = 3, 2
 CHAMPION, CHALLENGER, BASELINE = range(3)  # the workers that usually hold them
 
@@ -89,6 +91,7 @@ class PairTimer:
             warm_up = _answer(process, process.call(calls.warm_up, cell.batch, feed, brief=True))
             times[process.key] = warm_up.steady_call
         passes = FEWEST_SLOW_PASSES if min(times.values()) > calls.BRIEF_PAST else FEWEST_PASSES
+        seconds = max(seconds, min(DUEL_CALLS * min(times.values()), LONGEST_DUEL))
         seconds = max(seconds, passes * sum(map(schedule.slice_cost, times.values())))
         visit = visitor(processes, {cell: times}, self.order)
         allowed = self.extra_seconds / 2
@@ -116,7 +119,8 @@ class PairTimer:
             rounds.append(self.time_round(files, cell, feed, DUEL_SECONDS))
             return math.log(_clean_speedup(rounds[-1], challenger, champion) or 1)  # spoiled: no gain
 
-        gain = self._contests[cell].gain(duel)
+        deadline = perf_counter() + CONTEST_SECONDS
+        gain = self._contests[cell].gain(duel, lambda: perf_counter() < deadline)
         first_look = _clean_speedup(rounds[0], challenger, champion)
         return Contest(_clean_speedup(rounds[0], challenger, baseline), gain, first_look)
 
