@@ -1,14 +1,14 @@
-"""Tuned pretrained models at batch 1 on one thread, beside stock INT8, quantize_dynamic and NNCF.
+"""Tuned image models at batch 1, beside every stock way to speed them up.
 
-    python benchmarks/pretrained.py SCENES SENTENCES.txt [resnet vit distilbert minilm]
+    python benchmarks/pretrained.py SCENES [MODEL ...] [--threads 1,2] [--accuracy-aware]
 
-SCENES has a folder of images for each class, and SENTENCES.txt has 2,000 lines of English or more.
-Everything is written to the current folder. Without VNNI is checked where qemu-x86_64 is installed.
+SCENES has a folder of images for each class. A model is a short name below, or any id on the hub.
+Everything is written to the current folder.
 """
 
+import argparse
 import multiprocessing
 import random
-import shutil
 import subprocess
 import sys
 import threading
@@ -23,41 +23,25 @@ import psutil
 import torch
 import transformers
 from PIL import Image
-from rivals import (
-    FP32,
-    STOCK,
-    check_as_lossy,
-    contender,
-    dynamic,
-    model_data,
-    on_openvino,
-    race,
-    shown,
-    static,
-)
+from rivals import all_stock, contender, model_data, on_openvino, standings
 from sklearn.linear_model import LogisticRegression
 
 from harness.core import machine
+from harness.graph.reading import read_outline
 from harness.records.tuning import Tuning
-from harness.records.variants import Cell
-from harness.reporting import numbers
 from harness.runtimes import Target
 from harness.runtimes.onnxruntime.load import load as load_onnx
-from harness.tasks.channels import decibels
 
 MODELS = {
     "resnet": "microsoft/resnet-50",
     "vit": "google/vit-base-patch16-224",
-    "distilbert": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "mobilenet": "timm/mobilenetv3_small_100.lamb_in1k",
+    "efficientnet": "timm/efficientnet_b0.ra_in1k",
 }
+WITH_FITTED_HEAD = ("resnet", "vit")
 HEAD_IMAGES, TEST_IMAGES = 240, 300
 SECONDS = 600
 NNCF_SECONDS = 240
-ON_HASWELL = (
-    "import sys, numpy, onnxruntime; session = onnxruntime.InferenceSession(sys.argv[1]);"
-    "numpy.save('emulated.npy', session.run(None, dict(numpy.load('feed.npz')))[0])"
-)
 
 
 def with_fitted_head(name, scenes):
@@ -91,12 +75,13 @@ def with_fitted_head(name, scenes):
     return f"hf:{name}", {"data": "data", "test_data": "test"}
 
 
-def tune_and_watch(name, model, options, runtime):
+def tune_and_watch(name, model, options, threads):
     """Through the command line, so that only the search's own processes count toward its memory."""
     words = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", str(value))]
-    command = [sys.executable, "-m", "harness", "tune", model, "--name", name, "--runtime", runtime, *words]
+    command = [sys.executable, "-m", "harness", "tune", model, "--name", name, *words]
     process = psutil.Popen(
-        [*command, "--batch", "1", "--threads", "1", "--seconds", str(SECONDS)],
+        [*command, "--batch", "1", "--threads", threads, "--seconds", str(SECONDS)],
+        stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
     )
@@ -120,11 +105,11 @@ def tune_and_watch(name, model, options, runtime):
             continue
     assert process.returncode == 0
     tuning = Tuning.read(Path("reports", name, "tune.json"))
-    print(f"{name}, {runtime}: searched for {tuning.seconds:.0f} s, in at most {peak / 2**30:.1f} GiB")
-    return Path("exports", name, tuning.files[0].file)
+    print(f"{name}: searched for {tuning.seconds:.0f} s, in at most {peak / 2**30:.1f} GiB", flush=True)
+    return tuning
 
 
-def accuracy_aware(fp32, calibration, validation, is_transformer, kind, folder):
+def accuracy_aware(fp32, calibration, validation, is_transformer, folder):
     """NNCF gets the same validation rows and the same 1%, and the figure that parity judges."""
     reference = load_onnx(Target(fp32), machine.usable_cores())
     items = [(batch.feed, batch.labels, reference.bind(batch.feed)()[0]) for batch in validation]
@@ -132,9 +117,7 @@ def accuracy_aware(fp32, calibration, validation, is_transformer, kind, folder):
     def score(feed, labels, expected, found):
         if labels is not None:
             return float(found.argmax() == labels[0])
-        if kind == "logits":
-            return float(found.argmax() == expected.argmax() or np.ptp(np.sort(expected, None)[-2:]) < 1)
-        return float((found * expected).sum() / np.linalg.norm(found) / np.linalg.norm(expected))
+        return float(found.argmax() == expected.argmax() or np.ptp(np.sort(expected, None)[-2:]) < 1)
 
     def validate(compiled, rows):
         scores = [score(*row, compiled(row[0])[0]) for row in rows]
@@ -152,67 +135,45 @@ def accuracy_aware(fp32, calibration, validation, is_transformer, kind, folder):
     on_openvino("NNCF", model, folder)
 
 
-def without_vnni(fp32, tuned, feed):
-    np.savez("feed.npz", **feed)
-    subprocess.run(["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_HASWELL, tuned], check=True)
-    expected, here = (load_onnx(Target(path), 1).bind(feed)()[0] for path in (fp32, tuned))
-    levels = [
-        decibels(np.square(expected).sum(), np.square(expected - f).sum())
-        for f in (here, np.load("emulated.npy"))
-    ]
-    print(f"On {len(expected)} samples: {levels[0]:.1f} dB here, and {levels[1]:.1f} dB without VNNI")
+def accuracy_aware_in_time(fp32, calibration, validation, is_transformer, folder):
+    given, file = (fp32, calibration, validation, is_transformer, folder), folder / "model.NNCF.xml"
+    if not file.exists():
+        process = multiprocessing.get_context("spawn").Process(target=accuracy_aware, args=given)
+        process.start()
+        process.join(NNCF_SECONDS)
+        process.kill()
+    if file.exists():
+        return [contender("NNCF accuracy-aware", file, "openvino-fp32")]
+    print(f"NNCF gave no accuracy-aware file in {NNCF_SECONDS} s")
+    return []
 
 
-def run(name, model, options):
-    ours = [contender("ort-tuned", tune_and_watch(name, model, options, "onnxruntime"))]
-    if name == "resnet":
-        ours.append(
-            contender("openvino-tuned", tune_and_watch(name, model, options, "openvino"), "openvino-fp32")
-        )
+def run(name, scenes, threads, is_accuracy_aware):
+    model, options = f"hf:{MODELS.get(name, name)}", {"data": scenes}
+    if name in WITH_FITTED_HEAD:
+        model, options = with_fitted_head(name, scenes)
+    name = name.rpartition("/")[2]
+    tuning = tune_and_watch(name, model, options, threads)
     fp32, folder = Path("exports", name, "model.fp32.onnx"), Path("rivals", name)
     folder.mkdir(parents=True, exist_ok=True)
+    is_transformer = any(node.op_type == "Softmax" for node in read_outline(fp32).graph)
     with model_data(model, options) as samples:
         calibration = [batch.feed for batch in samples.splits.train.first(64).batches(1)]
-        rivals = [static(STOCK, fp32, calibration, folder), dynamic(fp32, folder)]
-        given = (fp32, calibration, list(samples.splits.validation.batches(1)), name != "resnet")
-        kind = next(iter(samples.signature.output_kinds.values()))
-        by_nncf = multiprocessing.get_context("spawn").Process(
-            target=accuracy_aware, args=(*given, kind, folder)
-        )
-        if not (folder / "model.NNCF.xml").exists():
-            by_nncf.start()
-            by_nncf.join(NNCF_SECONDS)
-            by_nncf.kill()
-        if (folder / "model.NNCF.xml").exists():
-            rivals.append(contender("NNCF accuracy-aware", folder / "model.NNCF.xml", "openvino-fp32"))
-        else:
-            print(f"{name}: NNCF gave no file in {NNCF_SECONDS} s")
-        everyone = [contender(FP32, fp32), *rivals, *ours]
-        checks = check_as_lossy(everyone, samples, 1)
-        ((_, times, speedup),) = race(everyone, {1: samples.feed(1)}, [Cell(1, 1)], 20)
-        if shutil.which("qemu-x86_64"):
-            without_vnni(fp32, ours[0].target.path, samples.splits.test.take(2))
-    return [
-        {
-            "model": name,
-            "file": each.key,
-            "per call": numbers.duration(times.get(each.key)),
-            "over FP32": shown(speedup(each.key, FP32)),
-            "over stock INT8": shown(speedup(each.key, STOCK)),
-            "parity": checks[each.key].status,
-            "accuracy": numbers.accuracy_cost(
-                checks[each.key].parity, "fp32" if each.key == FP32 else "lower"
-            ),
-            "signal to noise": numbers.decibels(checks[each.key].parity and checks[each.key].parity.sqnr_db),
-        }
-        for each in everyone
-    ]
+        rivals = all_stock(fp32, calibration, folder, "vit" if is_transformer else None)
+        if is_accuracy_aware:
+            validation = list(samples.splits.validation.batches(1))
+            rivals += accuracy_aware_in_time(fp32, calibration, validation, is_transformer, folder)
+        return [{"model": name} | row for row in standings(tuning, samples, rivals)]
 
 
 if __name__ == "__main__":
-    scenes, sentences, *names = sys.argv[1:]
-    for name in names or MODELS:
-        as_text = f"hf:{MODELS[name]}", {"data": sentences, "sequence_length": 64}
-        rows = run(name, *(with_fitted_head(name, Path(scenes)) if name in ("resnet", "vit") else as_text))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("scenes", type=Path)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--threads", default="1,2")
+    parser.add_argument("--accuracy-aware", action="store_true")
+    given = parser.parse_args()
+    for name in given.models:
+        rows = run(name, given.scenes, given.threads, given.accuracy_aware)
         print(pd.DataFrame(rows).to_markdown(index=False), flush=True)
     print(machine.processor()[0])

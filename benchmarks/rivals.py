@@ -25,7 +25,7 @@ from harness.graph.layer_timer import peak_macs_per_second
 from harness.inputs.model_data import read_data
 from harness.records import Cell, Manifest
 from harness.records.variants import VariantFile
-from harness.reporting.numbers import duration
+from harness.reporting.numbers import decibels, duration
 from harness.runtimes import Target
 from harness.runtimes.registry import find_variant
 
@@ -92,20 +92,22 @@ def on_openvino(name, model, folder):
     return contender(name, folder / f"model.{name}.xml", "openvino-fp32")
 
 
-def all_stock(fp32, feeds, folder, is_transformer=False):
-    """onnxruntime FP32 comes first, as the baseline."""
+def all_stock(fp32, feeds, folder, transformer=None):
+    """onnxruntime FP32 comes first, as the baseline. `transformer` is the kind that its optimizer is told."""
     prepared = folder / "prepared.onnx"
     quantization.quant_pre_process(fp32, prepared, skip_symbolic_shape=True)
     rivals = [contender(FP32, fp32), static(STOCK, fp32, feeds, folder), dynamic(prepared, folder)]
-    if is_transformer:
-        optimizer.optimize_model(str(fp32), "bert").save_model_to_file(str(fused := folder / "fused.onnx"))
+    if transformer:
+        optimizer.optimize_model(str(fp32), transformer).save_model_to_file(
+            str(fused := folder / "fused.onnx")
+        )
         rivals += [contender(FUSED, fused), dynamic(fused, folder, f"{FUSED}, quantize_dynamic")]
         rivals.append(dynamic(fused, folder, f"{FUSED}, quantize_dynamic per channel", per_channel=True))
         recipe = UINT8 | {"per_channel": True, "op_types_to_quantize": ["MatMul"]}
         rivals.append(static("QDQ uint8 on products", prepared, feeds, folder, **recipe))
     else:
         rivals += [static(name, prepared, feeds, folder, **recipe) for name, recipe in OTHER_RECIPES.items()]
-    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    kind = nncf.ModelType.TRANSFORMER if transformer else None
     quantized = nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(feeds), model_type=kind)
     by_nncf = on_openvino("OpenVINO NNCF", quantized, folder)
     # Where the CPU has BF16, OpenVINO's default is to use it for whatever is not INT8.
@@ -157,6 +159,7 @@ def standings(tuning, data, rivals):
             "over FP32": f"{speedup(answer, FP32).value:.2f}×",
             "fastest rival that keeps parity": best,
             "over that": shown(speedup(answer, best)),
+            "signal to noise": decibels(tuned.parity.sqnr_db),
             "of which the call": f"{speedup(answer, 'file').value:.2f}×" if answer != "file" else "–",
             "GMAC/s": round(macs * cell.batch / times[answer] / 1e3),
             "INT8 peak": round(cell.threads * peak_macs_per_second.__wrapped__() / 1e9),

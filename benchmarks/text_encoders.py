@@ -2,7 +2,8 @@
 
     python benchmarks/text_encoders.py SENTENCES.csv [MODEL ...] [--batch 1,8,32] [--threads 1,2]
 
-SENTENCES.csv has the columns text and label, where 1 is a good review. Exports go to the current folder.
+SENTENCES.csv has the columns text and label, where 1 is a good review. A model is a short name below, or
+any id on the hub. Exports go to the current folder.
 """
 
 import argparse
@@ -32,12 +33,13 @@ def as_pairs(sentences):
 
 
 def run(name, sentences, **cells):
-    model, data = f"hf:{MODELS[name]}", as_pairs(sentences) if name == "reranker" else sentences
+    model, data = f"hf:{MODELS.get(name, name)}", as_pairs(sentences) if name == "reranker" else sentences
+    name = name.rpartition("/")[2]
     tuning = harness.tune(model, name=name, data=data, seconds=600, **cells)
     print(f"{name}: searched for {tuning.seconds:.0f} s", flush=True)
     with model_data(model, {"data": data}) as samples, tempfile.TemporaryDirectory() as scratch:
         calibration = [batch.feed for batch in samples.splits.train.first(128).batches(1)]
-        rivals = all_stock(Path("exports", name, "model.fp32.onnx"), calibration, Path(scratch), True)
+        rivals = all_stock(Path("exports", name, "model.fp32.onnx"), calibration, Path(scratch), "bert")
         return [{"model": name} | row for row in standings(tuning, samples, rivals)]
 
 
