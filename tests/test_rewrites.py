@@ -28,6 +28,7 @@ from harness.graph.passes import (
 from harness.graph.passes.base import Move
 from harness.graph.passes.catalog import ON_FLOAT_GRAPHS, REWRITES
 from harness.graph.prepare import prepare
+from harness.graph.quantization import calibration
 from harness.graph.quantization.equalize import Equalization
 from harness.graph.quantization.quantizer import Quantizer, Recipe
 from harness.graph.quantization.standard import as_standard
@@ -366,9 +367,29 @@ def uneven_network():
 def test_equalizing_keeps_the_function_and_wins_accuracy():
     rows = normal(64, 4, 8, 8)
     maker, expected = quantizer(uneven_network(), rows), run_onnx(uneven_network().model(), rows)[0]
-    assert level(expected, run(maker.float_model(Equalization(0.5)), rows)) > 100
+    assert level(expected, run(maker.equalized(Equalization(0.5))[0], rows)) > 100
     plain, equalized = (level(expected, run(maker.build(Recipe(equalization=s)), rows)) for s in (None, 0.5))
     assert equalized > plain + 10
+
+
+def test_equalizing_leaves_room_for_what_cancels_in_a_sum():
+    weight, quiet = normal(16, 4, 1, 1), np.resize(np.float32([1, 0.01]), (16, 1, 1, 1))
+    net, rows = Net(4, 8, 8).add("Conv", weight), normal(64, 4, 8, 8)
+    first = net.last
+    net.add("Conv", normal(16, 4, 1, 1, seed=1) * quiet - weight, on="x").add("Add", first).relu().conv(16, 8)
+    maker, expected = quantizer(net, rows), run_onnx(net.model(), rows)[0]
+    plain, equalized = (level(expected, run(maker.build(Recipe(s)), rows)) for s in (None, 1.0))
+    assert equalized > plain - 3
+
+
+def test_a_tensor_whose_second_axis_is_a_length_gets_one_range():
+    net = Net("length", 4).add("Transpose", perm=[0, 2, 1]).add("Conv", normal(8, 4, 1))
+    net.add("Transpose", perm=[0, 2, 1]).add("Sigmoid").add("Transpose", perm=[0, 2, 1]).add(
+        "Conv", normal(8, 8, 1)
+    )
+    feeds, folder = [{"x": normal(9, length, 4)} for length in (50, 1, 70)], Path.cwd()
+    model, rows = Quantizer(graph(net), lambda: feeds, 1, folder, folder).build(Recipe(1.0)), feeds[0]["x"]
+    assert level(run_onnx(net.model(), rows)[0], run(model, rows)) > 27
 
 
 def sixth_last(net, x):
@@ -422,7 +443,12 @@ def mobile_block(activate, gate="Sigmoid", linear_gate=False):
 def test_scales_for_each_channel_pass_activations_and_stay_on_integers(activation, gate, linear_gate):
     net, rows = mobile_block(ACTIVATIONS[activation], gate, linear_gate), normal(300, 8, 6, 6)
     maker, expected = quantizer(net, rows[:250]), run_onnx(net.model(), rows)[0]
-    assert level(expected[:250], run(maker.float_model(Equalization(0.8, True)), rows[:250])) > 100
+    assert level(expected[:250], run(maker.equalized(Equalization(0.8, True))[0], rows[:250])) > 100
+    equalized, derived = maker.equalized(Equalization(0.8, True))
+    save(equalized, Path("equalized.onnx"))
+    for key, measured in calibration.measure(equalized, Path("equalized.onnx"), maker.feeds(), 1).items():
+        if not key.startswith("tails"):  # those are drawn at random
+            np.testing.assert_allclose(derived[key], measured, 1e-3, 1e-4, err_msg=key)
     plain = level(expected[250:], run(maker.build(Recipe(0.8)), rows[250:]))
     model = maker.build(Recipe(0.8, through_activations=True))
     assert level(expected[250:], found := run(model, rows[250:])) > max(22, plain + 12)

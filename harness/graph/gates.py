@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-import scipy.special
 
 from harness.core import Array
 from harness.graph.edit import setting, sizes, sole_user
@@ -31,12 +30,6 @@ def ramp(gate: ir.Node) -> tuple[float, float]:
         return -SIGMOID_REACH, SIGMOID_REACH
     slope, offset = slope_and_offset(gate)
     return -offset / slope, (1 - offset) / slope
-
-
-def opening_at(gate: ir.Node, inputs: Array) -> Array:
-    if gate.op_type == "Sigmoid":
-        return scipy.special.expit(inputs)
-    return np.interp(inputs, ramp(gate), (0, 1))
 
 
 def for_channels(values: Array, feature_map: ir.Value) -> Array:
@@ -107,5 +100,5 @@ def ends_that_matter(value: ir.Value) -> tuple[Array | float, float] | None:
     if activation := self_gating(value):
         (shut, _), read = ramp(activation.gate), operand(activation.gate)
         scaling = None if read is value else channel_scaling(read.producer())
-        return (for_channels(shut / scaling.factors, value) if scaling else shut), np.inf
+        return (shut / scaling.factors if scaling else shut), np.inf
     return None

@@ -1,143 +1,116 @@
-"""What the calibration samples show of a graph's values. Memory does not grow with their number."""
+"""What the calibration samples show of a graph's values. Memory does not grow with their number.
 
-import contextlib
-import io
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+All is kept for each channel, so one pass over the samples serves any scaling of the channels.
+"""
+
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
-from onnxruntime.quantization.calibrate import HistogramCollector
 
 from harness.core import Array, Arrays
-from harness.graph.edit import made_by, setting, settings, sizes
-from harness.graph.gates import ends_that_matter, is_gate
+from harness.graph.gates import ends_that_matter
 from harness.graph.intermediate import intermediate_outputs
-from harness.graph.layers import WeightedLayer, find_layers
-from harness.graph.operands import operand
+from harness.graph.layers import find_layers
 from harness.graph.quantization.regions import needs_range
 
-PERCENTILE = 99.999
-VALUES_FOR_HISTOGRAM = 2**15  # from each tensor of each batch
+CLIPPED_SHARE = 5e-6  # at each end, when calibrating on percentiles
+VALUES_DRAWN = 2**15  # from each tensor of each batch
+TAIL = 32
 HALF_A_LEVEL = 0.5 / 254
-WIDEST_MOMENT = 4608
-MOMENT_BYTES = 2**30
-ROWS_PER_BATCH, ROWS_PER_PRODUCT = 1024, 512
 
+Method = Literal["min-max", "percentile"]
 # Flat, so that they are stored as one .npz:
-#   "min-max|TENSOR" and "percentile|TENSOR": the lowest and highest value
-#   "reach|LAYER" and "mean|LAYER": the largest magnitude and the mean of each input channel
-#   "ends|TENSOR": the lowest and highest value of each channel, before a gate or after a clip
+#   "ends|TENSOR": the lowest and the highest value of each channel
+#   "tails|TENSOR": the few lowest and highest of each channel, among the "drawn|TENSOR" that were drawn
+#   "mean|LAYER": the mean of each input channel
 Statistics = dict[str, Array]
 
 
-def _channels_last(layer: WeightedLayer, values: Array) -> Array:
-    return np.moveaxis(values, 1, -1) if layer.is_convolution else values
+def _note_tensor(found: Statistics, name: str, values: Array, random: np.random.Generator) -> None:
+    """`values` are samples × channels × places."""
+    samples, channels, places = values.shape
+    if f"ends|{name}" in found and found[f"ends|{name}"].shape[1] != channels:  # that axis is a length
+        values, channels, places = values.reshape(samples, 1, -1), 1, channels * places
+        found |= {key: found[key].reshape(-1, 1) for key in (f"ends|{name}", f"tails|{name}")}
+    ends = [
+        *found.get(f"ends|{name}", [np.zeros(channels, np.float32)]),
+        values.min((0, 2)),
+        values.max((0, 2)),
+    ]
+    found[f"ends|{name}"] = np.array([np.min(ends, 0), np.max(ends, 0)])
+    if values.size > VALUES_DRAWN:
+        shape = -(-VALUES_DRAWN // channels), channels
+        drawn = values[
+            random.integers(samples, size=shape), range(channels), random.integers(places, size=shape)
+        ]
+    else:
+        drawn = values.swapaxes(1, 2).reshape(-1, channels)
+    tails = np.concatenate([found.get(f"tails|{name}", drawn[:0]), drawn])
+    tails.sort(0)
+    found[f"tails|{name}"] = np.delete(tails, slice(TAIL, -TAIL), 0)
+    found[f"drawn|{name}"] = np.asarray(found.get(f"drawn|{name}", 0) + drawn.size)
 
 
-def _widened(ends: Array | None, values: Array, axes: tuple[int, ...] | None = None) -> Array:
-    low, high = (0, 0) if ends is None else ends
-    low, high = np.minimum(low, values.min(axes, initial=0)), np.maximum(high, values.max(axes, initial=0))
-    return np.array([low, high], np.float32)
+def _by_channel(values: Array, is_last: bool) -> Array:
+    if is_last or values.ndim < 2:
+        return values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1, 1)
+    return values.reshape(*values.shape[:2], -1)
 
 
-def _note_channels(found: Statistics, layer: WeightedLayer, values: Arrays, batches: int) -> None:
-    inputs = _channels_last(layer, values[str(layer.source.name)])
-    others = tuple(range(inputs.ndim - 1))
-    reach = np.maximum(inputs.max(others, initial=0), -inputs.min(others, initial=0))
-    found[f"reach|{layer.name}"] = np.maximum(found.get(f"reach|{layer.name}", 0), reach)
-    mean = found.get(f"mean|{layer.name}", 0)
-    found[f"mean|{layer.name}"] = mean + (inputs.mean(others) - mean) / batches
-
-
-def measure_ranges(model: ir.Model, path: Path, feeds: Iterable[Arrays], threads: int) -> Statistics:
+def measure(model: ir.Model, path: Path, feeds: Iterable[Arrays], threads: int) -> Statistics:
     layers = find_layers(model)
-    tensors = [*needs_range(model, layers), *map(operand, filter(is_gate, model.graph))]
-    limits = {str(value.name): ends_that_matter(value) for value in tensors}
-    maps = [value for value in tensors if len(sizes(value)) > 2 and sizes(value)[1]]
-    by_channel = {value.name for value in maps if limits[str(value.name)] or made_by(value, "Clip")}
-    read, random = intermediate_outputs(path, names := list(limits), threads), np.random.default_rng(0)
-    histograms = HistogramCollector("percentile", False, 2048, 128, PERCENTILE, "same")
-    found: Statistics = {}
+    tensors = needs_range(model, layers)
+    channels_last = {layer.source.name for layer in layers if not layer.is_convolution}
+    read = intermediate_outputs(path, (str(value.name) for value in tensors), threads, optimized=True)
+    found: Statistics = {f"mean|{x.name}": np.zeros(x.weight.shape[1] * x.groups, np.float32) for x in layers}
+    random = np.random.default_rng(0)
     for batches, feed in enumerate(feeds, 1):
-        values, picked = read(feed), {}
+        values = {name: array for name, array in read(feed).items() if array.size}
         for name, array in values.items():
-            if limit := limits[name]:
-                array.clip(*limit, out=array)
-            if name in by_channel:
-                found[f"ends|{name}"] = _widened(found.get(f"ends|{name}"), array, (0, *range(2, array.ndim)))
-            found[f"min-max|{name}"] = ends = _widened(found.get(f"min-max|{name}"), array)
-            if array.size and np.isfinite(ends).all():
-                flat = array.reshape(-1)
-                few = flat.size <= VALUES_FOR_HISTOGRAM
-                picked[name] = [flat if few else flat[random.integers(flat.size, size=VALUES_FOR_HISTOGRAM)]]
-        with contextlib.redirect_stdout(io.StringIO()):  # onnxruntime's collector prints as it goes
-            histograms.collect(picked)
+            _note_tensor(found, name, _by_channel(array, name in channels_last), random)
         for layer in layers:
-            _note_channels(found, layer, values, batches)
-    with contextlib.redirect_stdout(io.StringIO()):
-        clipped = histograms.compute_collection_result() if histograms.histogram_dict else {}
-    for name in names:
-        low, high = clipped[name][:2] if name in clipped else found[f"min-max|{name}"]
-        found[f"percentile|{name}"] = np.array([min(low, 0), max(high, 0)], np.float32)
-        if limits[name]:  # the gate has to be shut at the lowest level, however the zero point rounds
-            for ends in (found[f"min-max|{name}"], found[f"percentile|{name}"]):
-                ends[0] -= np.ptp(ends) * HALF_A_LEVEL
+            if (inputs := values.get(str(layer.source.name))) is not None:
+                mean = _by_channel(np.atleast_2d(inputs), not layer.is_convolution).mean((0, 2))
+                found[f"mean|{layer.name}"] += (mean - found[f"mean|{layer.name}"]) / batches
     return found
 
 
-def _patches(layer: WeightedLayer, values: Array, random: np.random.Generator) -> Array:
-    """Some of the vectors that the layer multiplies by its weights."""
-    if not layer.is_convolution:
-        rows = values.reshape(-1, values.shape[-1])
-        return rows if len(rows) <= ROWS_PER_BATCH else rows[random.integers(len(rows), size=ROWS_PER_BATCH)]
-    window, rank = layer.weight.shape[2:], values.ndim - 2
-    pads, strides = setting(layer.node, "pads", [0] * 2 * rank), setting(layer.node, "strides", [1] * rank)
-    dilations = setting(layer.node, "dilations", [1] * rank)
-    spans = [dilation * (size - 1) + 1 for dilation, size in zip(dilations, window, strict=True)]
-    if setting(layer.node, "auto_pad", "").startswith("SAME"):
-        pads = [span // 2 for span in spans] * 2
-    padded = np.pad(values, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    views = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
-    steps = (slice(None, None, step) for step in (1, 1, *strides, *dilations))
-    views = np.moveaxis(views[tuple(steps)], 1, 1 + rank)
-    places = views.shape[: 1 + rank]
-    chosen = random.permutation(int(np.prod(places)))[:ROWS_PER_BATCH]
-    return views[np.unravel_index(chosen, places)].reshape(len(chosen), -1)
+def channel_ends(statistics: Statistics, value: ir.Value, kind: str = "ends") -> Array:
+    """Without what is past the ends that matter."""
+    found = statistics.get(f"{kind}|{value.name}", np.zeros((2, 1), np.float32))
+    return found.clip(*limits) if (limits := ends_that_matter(value)) else found
 
 
-def measure_moments(
-    model: ir.Model, path: Path, feeds: Iterable[Arrays], threads: int
-) -> Iterator[tuple[list[WeightedLayer], Array]]:
-    """The second moments of layers' inputs, each with the layers that share it."""
-    sharing: dict[str, list[WeightedLayer]] = defaultdict(list)
-    room = MOMENT_BYTES
-    for layer in find_layers(model):
-        key = f"{layer.source.name} {settings(layer.node)} {layer.weight.shape[1:]}"
-        width = layer.weight[0].size
-        if key in sharing or (layer.groups == 1 and width <= WIDEST_MOMENT and 4 * width**2 <= room):
-            room -= 0 if key in sharing else 4 * width**2
-            sharing[key].append(layer)
-    if not sharing:
-        return
-    read = intermediate_outputs(path, (str(each[0].source.name) for each in sharing.values()), threads)
-    random = np.random.default_rng(0)
-    moments = {key: np.zeros((each[0].weight[0].size,) * 2, np.float32) for key, each in sharing.items()}
-    waiting: dict[str, list[Array]] = defaultdict(list)
+def reach(statistics: Statistics, value: ir.Value) -> Array:
+    """The largest magnitude of each channel."""
+    return np.abs(channel_ends(statistics, value)).max(0)
 
-    def add_waiting(key: str) -> None:
-        rows = np.concatenate(waiting.pop(key))
-        moments[key] += rows.T @ rows
 
-    for feed in feeds:
-        values = read(feed)
-        for key, (layer, *_) in sharing.items():
-            waiting[key].append(_patches(layer, values[str(layer.source.name)], random))
-            if sum(map(len, waiting[key])) >= ROWS_PER_PRODUCT:
-                add_waiting(key)
-    del read
-    for key in list(waiting):
-        add_waiting(key)
-    for key, layers in sharing.items():
-        yield layers, moments.pop(key)
+def note_scaled(statistics: Statistics, value: ir.Value, factors: Array | float, made: ir.Value) -> None:
+    """`made` holds the channels of `value` times positive factors, and may be the same tensor."""
+    if f"drawn|{value.name}" in statistics:
+        statistics[f"drawn|{made.name}"] = statistics[f"drawn|{value.name}"]
+        for kind in ("ends", "tails"):
+            statistics[f"{kind}|{made.name}"] = statistics[f"{kind}|{value.name}"] * factors
+
+
+def _range(statistics: Statistics, value: ir.Value, method: Method) -> Array:
+    ends = channel_ends(statistics, value)
+    low, high = ends.min(), ends.max()
+    if method == "percentile" and np.isfinite(ends).all():
+        clipped = min(int(CLIPPED_SHARE * statistics.get(f"drawn|{value.name}", 0)), TAIL - 1)
+        tails = np.sort(channel_ends(statistics, value, "tails"), None)
+        low, high = tails[clipped], tails[-1 - clipped]
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
+    if ends_that_matter(value):  # the gate has to be shut at the lowest level, however the zero point rounds
+        low -= (high - low) * HALF_A_LEVEL
+    return np.array([low, high], np.float32)
+
+
+def ranges(model: ir.Model, statistics: Statistics, method: Method) -> Arrays:
+    """The lowest and the highest value that each tensor's levels have to hold."""
+    tensors = needs_range(model, find_layers(model))
+    return {str(value.name): _range(statistics, value, method) for value in tensors}

@@ -17,8 +17,9 @@ POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 @dataclass
 class Group:
-    """All that writes and reads some tensors."""
+    """Some tensors, with all that writes and reads them."""
 
+    tensors: list[ir.Value] = field(default_factory=list)
     writers: list[WeightedLayer] = field(default_factory=list)
     norms: list[ir.Node] = field(default_factory=list)
     readers: list[WeightedLayer] = field(default_factory=list)
@@ -71,7 +72,7 @@ def find_group(start: WeightedLayer, layers: list[WeightedLayer], through_activa
     for layer in readers.values():
         if through_activations and (activated := past_curved_activation(layer)):
             writers[activated] = layer
-    group, tensors = Group(), [start.source]
+    group = Group(tensors := [start.source])
     for tensor in tensors:  # grows as it goes
         maker = tensor.producer()
         if maker is None or tensor.is_graph_output():
@@ -92,4 +93,5 @@ def find_group(start: WeightedLayer, layers: list[WeightedLayer], through_activa
             if node.graph is not tensor.graph or not (linked := _passes_scale(node, channels, first_axis)):
                 return None
             tensors += [value for value in dict.fromkeys(linked) if value and value not in tensors]
+    group.tensors += [activation.features for activation in group.gated.values()]
     return group

@@ -51,10 +51,13 @@ def choose_files(
     while written := {
         key: write(key[1], left[0]) for key, left in choices.items() if left and key not in chosen
     }:
-        checked = check_on_test_split(list(written.values()))
+        contents = {key: (choices[key][0].best, each.file.sha256) for key, each in written.items()}
+        distinct = {contents[key]: each for key, each in written.items()}
+        checked = check_on_test_split(list(distinct.values()))
         for key, loadable in written.items():
             is_elsewhere, cell = key
-            state, result = choices[key].pop(0), VariantResult.of(loadable.file, checked[loadable.key].check)
+            state = choices[key].pop(0)
+            result = VariantResult.of(loadable.file, checked[distinct[contents[key]].key].check)
             if result.status == "ok":
                 chosen[key] = result, confirmations[cell].describe(state, result, reasons[key])
             elif choices[key] or is_elsewhere:

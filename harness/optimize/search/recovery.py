@@ -13,11 +13,13 @@ from harness.optimize.search.state import Change, SearchState
 from harness.records import Cell, Parity
 
 AMPLE_DB, WORTH_KEEPING_DB = 40, 0.2  # well past parity: each decibel makes a veto on the test split rarer
+SAFE_MARGIN_DB = 5
 # These cost little or no time at run time. Rounding comes late, since equalizing would undo it.
 REMEDIES: list[tuple[str, dict[str, Any]]] = [
     ("correct the biases", {"bias_correction": True}),
     ("equalize channels, at strength 0.5", {"equalization": 0.5}),
     ("equalize channels, at strength 0.8", {"equalization": 0.8}),
+    ("equalize channels, at strength 1", {"equalization": 1.0}),
     ("calibrate on percentiles", {"calibration": "percentile"}),
     ("round weights with error feedback", {"error_feedback": True}),
     ("leave the biases as they were", {"bias_correction": False}),
@@ -78,6 +80,11 @@ def _mend_curved_activations(evaluator: Evaluator, state: SearchState, rows: int
         _try(evaluator, state, describe_early_stages(names), state.best.with_float_layers(names), rows, cell)
 
 
+def _is_safe(evaluator: Evaluator, state: SearchState, rows: int) -> bool:
+    safe = evaluator.options.min_sqnr + SAFE_MARGIN_DB
+    return level(evaluator.parity(state.best, rows)) >= safe and evaluator.parity(state.best).passed
+
+
 def recover(
     evaluator: Evaluator, state: SearchState, rows: int, cell: Cell, fallback: list[SearchState]
 ) -> None:
@@ -87,6 +94,8 @@ def recover(
     for name, changes in REMEDIES:
         if state.parity and state.parity.passed and level(state.parity) >= AMPLE_DB:
             return
+        if changes.get("error_feedback") and rows < len(evaluator.rows) and _is_safe(evaluator, state, rows):
+            break  # for a large model, this takes longer than all the rest
         if (candidate := state.best.with_recipe(**changes)) != state.best:
             _try(evaluator, state, name, candidate, rows, cell)
         if state.parity is None and rows >= len(evaluator.rows):
