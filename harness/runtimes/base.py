@@ -69,10 +69,13 @@ class CallOption:
     description: str
     needs_fixed_shapes: bool = False
     needs_threads: bool = False
+    saves_overhead: bool = False  # and nothing else, so it is not tried on a slow call
     precision: Precision | None = None  # where it rounds
 
 
-BIND_BUFFERS = CallOption(BOUND, "bind the inputs and outputs to buffers once", needs_fixed_shapes=True)
+BIND_BUFFERS = CallOption(
+    BOUND, "bind the inputs and outputs to buffers once", needs_fixed_shapes=True, saves_overhead=True
+)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a rewrite provides, and the two ways to write one."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class Rewrite:
     standard: bool = False  # if not, it is for onnxruntime's own operators
     needs: tuple[str, ...] = ()  # whole-graph rewrites that come with it
     local: bool = False  # it can save no more time than its own layers take
+    largest_batch: float = math.inf  # at which it could gain
     # The seconds that each of these ways would save at a node, at a batch size and thread count.
     savings: Callable[[ir.Node, Sequence[Any], int, int], list[float]] | None = None
 

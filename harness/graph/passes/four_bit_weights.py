@@ -9,6 +9,7 @@ from harness.graph.operands import INPUT_GRID, OUTPUT_GRID, fixed, operands, opt
 from harness.graph.passes.base import at_one_node
 
 PAST_THE_CACHE_BYTES = 2**21
+LARGEST_BATCH = 16  # past it, each weight is used so often that the arithmetic takes longer
 BLOCKS = (128, 32)
 INT8_ARITHMETIC = 4  # MatMulNBits' accuracy level
 
@@ -48,5 +49,11 @@ def _apply(node: ir.Node, block: int) -> None:
 
 
 REWRITE = at_one_node(
-    "four-bit-weights", _ways, _apply, "4-bit weights, in blocks of {}".format, exact=False, local=True
+    "four-bit-weights",
+    _ways,
+    _apply,
+    "4-bit weights, in blocks of {}".format,
+    exact=False,
+    local=True,
+    largest_batch=LARGEST_BATCH,
 )

@@ -21,6 +21,7 @@ FEW_LAYERS = 12
 LEAST_LAYER_SHARE, LEAST_SAVING_SHARE = 0.02, 0.01
 WAYS_TIMED, WAYS_REMEMBERED = 3, 10
 NEARLY_A_GAIN = 1.01
+OVERHEAD_MATTERS_UP_TO = 0.04  # seconds a call
 EARLY_STAGES = "early stages in float"
 
 
@@ -111,7 +112,7 @@ class SpeedSearch:
         def share(site: Site) -> float:
             return sum(seconds.get(layer, 0) for layer in set(map(layer_of, site.nodes))) / (whole or 1)
 
-        for rewrite in ON_INTEGER_GRAPHS:
+        for rewrite in (each for each in ON_INTEGER_GRAPHS if self.cell.batch <= each.largest_batch):
             turn, best, misses = turn_of(rewrite.name), self.state.best, 0
             base = best.with_moves(tuple(move for move in best.moves if turn_of(move.rewrite) < turn))
             for site in sorted(self.evaluator.sites(base, rewrite.name), key=share, reverse=True):
@@ -162,6 +163,8 @@ class SpeedSearch:
         return self.attempt(option.description, candidate, exact, is_call=exact)
 
     def tune_call(self) -> None:
-        for option in self.evaluator.variant(self.state.best).runtime.call_options:
-            if option.precision is None:
+        evaluator, best = self.evaluator, self.state.best
+        seconds = evaluator.fp32_seconds(self.cell) / (evaluator.speedup(best, self.cell) or 1)
+        for option in evaluator.variant(best).runtime.call_options:
+            if option.precision is None and not (option.saves_overhead and seconds > OVERHEAD_MATTERS_UP_TO):
                 self.try_call(option)

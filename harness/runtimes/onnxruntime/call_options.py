@@ -7,14 +7,18 @@ from harness.runtimes.base import BIND_BUFFERS, CallOption
 # A name with a dot is an entry of the session's configuration, and any other an attribute of its options.
 SETTINGS: dict[CallOption, dict[str, Any]] = {
     BIND_BUFFERS: {},
-    CallOption("one-thread", "use one thread alone", needs_threads=True): {"intra_op_num_threads": 1},
+    CallOption("one-thread", "use one thread alone", needs_threads=True, saves_overhead=True): {
+        "intra_op_num_threads": 1
+    },
     CallOption("small-tasks", "share work between threads in smaller parts", needs_threads=True): {
         "session.dynamic_block_base": "4"
     },
-    CallOption("no-memory-pattern", "reuse memory as it is freed, with no plan"): {
+    CallOption("no-memory-pattern", "reuse memory as it is freed, with no plan", saves_overhead=True): {
         "enable_mem_pattern": False
     },
-    CallOption("no-arena", "allocate without the arena"): {"enable_cpu_mem_arena": False},
+    CallOption("no-arena", "allocate without the arena", saves_overhead=True): {
+        "enable_cpu_mem_arena": False
+    },
 }
 
 
