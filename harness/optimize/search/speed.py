@@ -1,6 +1,6 @@
 """Tries each rewrite where it matches, and each way to call, and keeps what makes the whole model faster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.core import progress
 from harness.graph.names import layer_of
@@ -17,6 +17,7 @@ from harness.runtimes.base import CallOption
 SWEEPS = 2  # one rewrite can make another pay
 GIVE_UP_AFTER = 4  # places in a row where a rewrite gained nothing
 FEW_LAYERS = 12
+MOST_SHARE_FOR_FLOAT, MOSTLY_OVERHEAD = 0.05, 1e-4  # a layer is small by its share of a call, or its seconds
 # Shares of a call's time. A contest cannot show less than 1%.
 LEAST_LAYER_SHARE, LEAST_SAVING_SHARE = 0.02, 0.01
 WAYS_TIMED, WAYS_REMEMBERED = 3, 10
@@ -121,10 +122,14 @@ class SpeedSearch:
                 if (site := self._likeliest(base, rewrite, site, whole)).ways:
                     misses = 0 if self._try_site(rewrite, site) else misses + 1
 
-    def _try_in_float(self) -> None:
+    def _try_in_float(self, start: Candidate) -> None:
         """A small layer can cost less in float than its conversions do."""
         layers = self.evaluator.builder.layers(self.state.best.graph_rewrites)
-        tried = layers if len(layers) <= FEW_LAYERS else [each for each in layers[:1] if each.is_convolution]
+        tried = [each for each in layers[:1] if each.is_convolution]
+        if len(layers) <= FEW_LAYERS:
+            seconds = self.evaluator.layer_seconds(replace(start, runtime=None, call=()), self.cell)
+            small = max(MOST_SHARE_FOR_FLOAT * sum(seconds.values()), MOSTLY_OVERHEAD)
+            tried += [x for x in layers[len(tried) :] if seconds.get(layer_of(x.name), 0) <= small]
         for layer in tried:
             best = self.state.best
             if (
@@ -149,7 +154,7 @@ class SpeedSearch:
             before = self.state.best
             if self.evaluator.variant(start).runtime.is_onnxruntime:
                 self._sweep(start)
-            self._try_in_float()
+            self._try_in_float(start)
             if self.state.best == before:
                 break
         self._try_early_stages_in_float()

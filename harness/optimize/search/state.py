@@ -25,7 +25,9 @@ class SearchState:
     trials: list[Trial] = field(default_factory=list)
 
     def note(self, name: str, speedup: float | None, parity: Parity | None, error: str | None = None) -> None:
-        self.trials.append(Trial(name=name, speedup=speedup, parity=parity, error=error))
+        trial = Trial(name=name, speedup=speedup, parity=parity, error=error)
+        if trial not in self.trials:  # a second sweep recalls what the first one measured
+            self.trials.append(trial)
 
     def advance(self, change: Change, parity: Parity | None = None) -> None:
         self.best, self.name, self.parity = change.result, change.description, parity or self.parity

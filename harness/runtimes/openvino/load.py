@@ -37,6 +37,8 @@ def _load(target: Target, threads: int, precision: str) -> Runner:
     assert target.path is not None
     if precision == "bf16" and "BF16" not in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise Unavailable("needs a CPU with AVX-512 BF16 or AMX")
+    # It counts the cores once. Left to its first compile, it would find the one that a timing pins it to.
+    openvino.Core().get_property("CPU", "RANGE_FOR_STREAMS")
     model = _read(target.path)
     # The harness gives every variant the same cores itself.
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
