@@ -34,6 +34,7 @@ nncf.disable_logging()
 
 STOCK, FP32, BF16 = "stock INT8", "onnxruntime FP32", "OpenVINO BF16"
 FUSED, CHECKED_BATCH, RACE_SECONDS = "transformer optimizer", 8, 8
+RIVALS_RACED, PEAK_TRIES = 4, 40  # a host can halve its speed for seconds, which upsets a brief timing
 UINT8 = {"activation_type": quantization.QuantType.QUInt8}
 OPERATORS = {"quant_format": quantization.QuantFormat.QOperator}
 OTHER_RECIPES = {
@@ -128,7 +129,7 @@ def rough_seconds(rival, feed, threads):
 
 
 def standings(tuning, data, rivals):
-    """For each cell, our answer beside the fastest rival that keeps parity. The two fastest such are raced."""
+    """For each cell, our answer beside the fastest rival that keeps parity. FP32 and the likeliest are raced."""
 
     def as_deployed(each, call=()):
         return replace(each, target=replace(each.target, call=call, shapes_vary=data.signature.real_batches))
@@ -140,16 +141,17 @@ def standings(tuning, data, rivals):
 
     rivals, folder = {each.key: as_deployed(each) for each in rivals}, Path(tuning.export_folder)
     macs = Manifest.read(folder / Manifest.file_name).inspection.macs
+    peak = max(peak_macs_per_second.__wrapped__() for _ in range(PEAK_TRIES))
     for tuned in tuning.answers:
         cell, feed = Cell(tuned.batch, tuned.threads), data.feed(tuned.batch)
         ranked = sorted(rivals, key=lambda key: rough_seconds(rivals[key], feed, cell.threads))
-        passing = list(itertools.islice(filter(keeps_parity, ranked), 2))
+        passing = list(dict.fromkeys([FP32, *itertools.islice(filter(keeps_parity, ranked), RIVALS_RACED)]))
         file = contender("file", folder / tuned.file, tuned.variant)
         rounding = tuple(name for name in tuned.call if name == "bf16")
         ours = [as_deployed(file, rounding)]
         if rounding != tuned.call:
             ours.append(as_deployed(contender("call", folder / tuned.file, tuned.variant), tuned.call))
-        entrants = [*(rivals[key] for key in dict.fromkeys([FP32, *passing])), *ours]
+        entrants = [*(rivals[key] for key in passing), *ours]
         ((_, times, speedup),) = race(entrants, {cell.batch: feed}, [cell], RACE_SECONDS)
         best, answer = min(passing, key=times.get), ours[-1].key
         yield {
@@ -162,7 +164,7 @@ def standings(tuning, data, rivals):
             "signal to noise": decibels(tuned.parity.sqnr_db),
             "of which the call": f"{speedup(answer, 'file').value:.2f}×" if answer != "file" else "–",
             "GMAC/s": round(macs * cell.batch / times[answer] / 1e3),
-            "INT8 peak": round(cell.threads * peak_macs_per_second.__wrapped__() / 1e9),
+            "INT8 peak": round(cell.threads * peak / 1e9),
         }
 
 
